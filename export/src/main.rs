@@ -1,0 +1,52 @@
+//! Trains HiProto detectors, scores them and writes them as ONNX.
+
+mod checkpoint;
+mod data;
+mod eval;
+mod loss;
+mod network;
+mod onnx;
+mod optimiser;
+mod recipe;
+mod train;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use hiproto_edge::{infer::runtime, logging};
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// The ONNX Runtime library, for `onnx` and `eval` [default: searched for]
+    #[arg(long, global = true, value_name = "FILE")]
+    onnxruntime: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Train a detector on pictures with YOLO labels
+    Train(train::Train),
+    /// Write a run as a model for the daemon
+    Onnx(onnx::Export),
+    /// Score a model on a data set's validation pictures
+    Eval(eval::Eval),
+}
+
+fn main() -> ExitCode {
+    logging::init();
+    logging::exit_code(run(Cli::parse()))
+}
+
+fn run(cli: Cli) -> Result<()> {
+    // SAFETY: called before this program starts a thread.
+    let load_runtime = || unsafe { runtime::load(cli.onnxruntime.as_deref()) };
+    match cli.command {
+        Command::Train(train) => train.run(),
+        Command::Onnx(export) => load_runtime().and_then(|()| export.run()),
+        Command::Eval(eval) => load_runtime().and_then(|()| eval.run()),
+    }
+}

@@ -1,0 +1,61 @@
+//! `train`'s command line.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use crate::{checkpoint::Checkpoint, recipe::Recipe};
+
+#[derive(clap::Args)]
+pub struct Train {
+    /// A TOML file of settings; flags win over it
+    recipe: Option<PathBuf>,
+    /// A data.yaml or its folder
+    #[arg(long, value_name = "PATH")]
+    data: Option<PathBuf>,
+    /// The run's folder [default: runs/NAME, after the recipe's name]
+    #[arg(long, value_name = "RUN")]
+    out: Option<PathBuf>,
+    /// Start from the weights of this model folder or run
+    #[arg(long, value_name = "MODEL")]
+    init: Option<PathBuf>,
+    /// Continue the run from its last checkpoint
+    #[arg(long)]
+    resume: bool,
+    /// Train for this many passes over the pictures [default: 50]
+    #[arg(long, conflicts_with = "minutes")]
+    epochs: Option<f64>,
+    /// Train for this long instead
+    #[arg(long)]
+    minutes: Option<f64>,
+}
+
+impl Train {
+    pub fn run(self) -> Result<()> {
+        let given = self.recipe.as_deref().map(Recipe::read).transpose()?;
+        let name = given.clone().unwrap_or_default().name;
+        let run = self.out.clone().unwrap_or_else(|| Path::new("runs").join(name));
+        if self.resume {
+            let mut checkpoint = Checkpoint::read(&run)?;
+            let stored = &mut checkpoint.state.recipe;
+            let recipe = given
+                .map_or_else(|| stored.clone(), |given| Recipe { data: given.data.or(stored.data.clone()), ..given });
+            ensure!(recipe.network == stored.network, "a run's `network` cannot be changed");
+            *stored = self.with_flags(recipe)?;
+            super::resume(checkpoint, &run)?;
+        } else {
+            super::start(self.with_flags(given.unwrap_or_default())?, self.init.as_deref(), &run)?;
+        }
+        log::info!("done; next: hiproto-export onnx {} --out MODEL", run.display());
+        Ok(())
+    }
+
+    fn with_flags(&self, mut recipe: Recipe) -> Result<Recipe> {
+        if self.epochs.is_some() || self.minutes.is_some() {
+            (recipe.epochs, recipe.minutes) = (self.epochs, self.minutes);
+        }
+        recipe.data = self.data.clone().or(recipe.data).map(std::path::absolute).transpose()?;
+        recipe.check()?;
+        Ok(recipe)
+    }
+}

@@ -1,0 +1,151 @@
+//! `train`: the loop, its schedule and its checkpoints.
+
+mod command;
+mod progress;
+mod shards;
+mod start;
+
+use std::{
+    fs::{self, File},
+    path::Path,
+    thread,
+    time::Instant,
+};
+
+use anyhow::{Context, Result, ensure};
+use tch::Device;
+
+pub use command::Train;
+
+use self::{
+    progress::Progress,
+    shards::{Job, Shards},
+};
+use crate::{
+    checkpoint::{self, Checkpoint},
+    data::{
+        Dataset, Split,
+        augment::{Augmenter, MAX_ZOOM},
+        pictures::Pictures,
+    },
+    network::{
+        torch::to_vec,
+        weights::{is_frozen, is_statistic},
+    },
+    optimiser,
+    recipe::Recipe,
+};
+
+const WARM_UP_STEPS: f64 = 60.0;
+/// The learning rate falls in a line over this last share of the budget.
+const COOL_DOWN: f64 = 0.7;
+const AVERAGE_DECAY: f64 = 0.998;
+
+/// Starts a run in the folder `run`, from `init`'s weights if given.
+fn start(recipe: Recipe, init: Option<&Path>, run: &Path) -> Result<()> {
+    ensure!(
+        !run.join(checkpoint::FILE).exists(),
+        "{} already holds a run; continue it with --resume, or choose another --out",
+        run.display()
+    );
+    let (classes, augmenter) = open_data(&recipe)?;
+    fs::create_dir_all(run).with_context(|| format!("cannot create {}", run.display()))?;
+    let _lock = lock(run)?;
+    let checkpoint = start::first_checkpoint(recipe, classes, init, &augmenter, Device::cuda_if_available())?;
+    checkpoint.write(run)?;
+    train(checkpoint, &augmenter, run)
+}
+
+fn resume(checkpoint: Checkpoint, run: &Path) -> Result<()> {
+    let _lock = lock(run)?;
+    ensure!(
+        !checkpoint.weights.0.is_empty(),
+        "{} is an exported model, not a run; start from it with --init",
+        run.display()
+    );
+    let (classes, augmenter) = open_data(&checkpoint.state.recipe)?;
+    let trained = &checkpoint.state.network.classes;
+    ensure!(classes == *trained, "the run has the classes {trained:?}, but the data now has {classes:?}");
+    train(checkpoint, &augmenter, run)
+}
+
+fn lock(run: &Path) -> Result<File> {
+    let folder = File::open(run)?;
+    folder.try_lock().ok().with_context(|| format!("another process is training in {}", run.display()))?;
+    Ok(folder)
+}
+
+fn open_data(recipe: &Recipe) -> Result<(Vec<String>, Augmenter)> {
+    let dataset =
+        Dataset::open(recipe.data.as_deref().context("no data to train on; give --data, or `data` in the recipe")?)?;
+    let pictures =
+        Pictures::new(dataset.load(Split::Train)?, recipe.size.scaled(MAX_ZOOM), (recipe.cache_gb * 1e9) as usize);
+    let augmenter = Augmenter::new(pictures, dataset.classes.len(), recipe.size);
+    let counts: Vec<_> =
+        dataset.classes.iter().zip(augmenter.box_counts()).map(|(class, count)| format!("{count} {class}")).collect();
+    log::info!("{} pictures with {}", augmenter.picture_count(), counts.join(", "));
+    Ok((dataset.classes, augmenter))
+}
+
+fn train(mut checkpoint: Checkpoint, augmenter: &Augmenter, run: &Path) -> Result<()> {
+    keep_freed_memory();
+    let device = Device::cuda_if_available();
+    let learns = |name: &str| !is_statistic(name) && !is_frozen(name);
+    checkpoint.weights = checkpoint.weights.copy_to(device).map(|name, tensor| tensor.set_requires_grad(learns(name)));
+    checkpoint.average = checkpoint.average.copy_to(device);
+    checkpoint.moments = checkpoint.moments.copy_to(device);
+    let (recipe, network) = (checkpoint.state.recipe.clone(), checkpoint.state.network.clone());
+    let job = Job { recipe: &recipe, network: &network, augmenter, device };
+    log::info!("training on {device:?} in {:?}, from step {}", job.kind(), checkpoint.state.steps);
+
+    let spent = |state: &checkpoint::State| {
+        recipe.progress((state.steps * recipe.batch) as f64 / augmenter.picture_count() as f64, state.seconds)
+    };
+    let mut progress = Progress::new(run, &checkpoint.state)?;
+    thread::scope(|scope| {
+        let shards = Shards::start(scope, job, &checkpoint.weights, checkpoint.state.steps);
+        let (started, seconds_before) = (Instant::now(), checkpoint.state.seconds);
+        let mut saved = started;
+        while spent(&checkpoint.state) < 1.0 {
+            let step = checkpoint.state.steps;
+            let gradients = shards.gradients(step)?;
+            let terms = to_vec(&gradients.terms);
+            ensure!(
+                terms.iter().all(|term| term.is_finite()),
+                "the loss is not finite at step {step}; lower `learning_rate`"
+            );
+            let schedule = ((step + 1) as f64 / WARM_UP_STEPS).min(1.0)
+                * ((1.0 - spent(&checkpoint.state)) / COOL_DOWN).clamp(0.01, 1.0);
+            optimiser::step(&checkpoint.weights, &gradients.tensors, &mut checkpoint.moments, &recipe, step, schedule);
+            update_average(&mut checkpoint);
+
+            checkpoint.state.steps += 1;
+            checkpoint.state.seconds = seconds_before + started.elapsed().as_secs_f64();
+            progress.step(&checkpoint.state, spent(&checkpoint.state), &terms);
+            if saved.elapsed().as_secs() >= recipe.checkpoint_seconds || spent(&checkpoint.state) >= 1.0 {
+                checkpoint.write(run)?;
+                progress.checkpoint(&checkpoint.state)?;
+                saved = Instant::now();
+            }
+        }
+        Ok(())
+    })
+}
+
+fn update_average(checkpoint: &mut Checkpoint) {
+    // Early on it follows closely, so that the random start is soon forgotten.
+    let steps = checkpoint.state.steps as f64;
+    let decay = AVERAGE_DECAY.min(steps / (steps + 20.0));
+    for (average, current) in checkpoint.average.0.values_mut().zip(checkpoint.weights.0.values()) {
+        let _ = average.lerp_(&current.detach(), 1.0 - decay);
+    }
+}
+
+/// Otherwise glibc hands each feature map back to the kernel, and every step faults them in again.
+fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    for (option, value) in [(libc::M_MMAP_MAX, 0), (libc::M_TRIM_THRESHOLD, i32::MAX), (libc::M_ARENA_MAX, 1)] {
+        // SAFETY: mallopt takes no pointers and locks the allocator itself.
+        unsafe { libc::mallopt(option, value) };
+    }
+}

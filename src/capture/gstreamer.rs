@@ -1,0 +1,201 @@
+//! Files, IP cameras, CSI cameras and users' own pipelines, through GStreamer.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use gstreamer::{self as gst, prelude::*};
+use gstreamer_app::AppSink;
+use gstreamer_video::{VideoColorRange, VideoColorimetry, VideoFormat, VideoInfo, VideoMeta};
+
+use super::{Address, Capture, FIRST_FRAME_LIMIT, Frame, SILENCE_LIMIT, Source};
+use crate::{
+    clock::Moment,
+    geometry::Size,
+    gst::{Pipeline, colour_of},
+    image::{Format, Layout, Plane},
+};
+
+/// What `prepare` reads as it is; `videoconvert` turns anything else into the nearest of these.
+const FORMATS: [(VideoFormat, Layout); 8] = [
+    (VideoFormat::I420, Layout::I420),
+    (VideoFormat::Nv12, Layout::Nv12),
+    (VideoFormat::Yuy2, Layout::Yuyv),
+    (VideoFormat::Uyvy, Layout::Uyvy),
+    (VideoFormat::Y444, Layout::Planar),
+    (VideoFormat::Rgb, Layout::Packed),
+    (VideoFormat::Bgr, Layout::PackedReversed),
+    (VideoFormat::Gray8, Layout::Grey),
+];
+const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(100);
+/// How long `rtspsrc` waits for late packets; its own default is two seconds.
+const RTSP_JITTER_MS: u32 = 100;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    RealTime { looping: bool },
+    AsFastAsPossible,
+}
+
+pub struct GstSource {
+    pipeline: Pipeline,
+    sink: AppSink,
+    looping: bool,
+    is_live: bool,
+    /// Frames since it was opened or last started over.
+    frames: u64,
+    last_frame: Instant,
+    /// How far into a file its frames have reached.
+    reached: Duration,
+}
+
+impl GstSource {
+    pub fn open(address: &Address, pace: Pace) -> Result<Self> {
+        crate::gst::init()?;
+        // Jetson's decoder gives frames in memory that only its own scaler can read.
+        if let Some(decoder) = gst::ElementFactory::find("nvv4l2decoder") {
+            decoder.set_rank(gst::Rank::NONE);
+        }
+        let head = match address {
+            Address::File(_) | Address::Rtsp(_) => {
+                "uridecodebin name=input caps=video/x-raw(ANY) expose-all-streams=false".into()
+            }
+            Address::Csi(sensor) => format!(
+                "nvarguscamerasrc sensor-id={sensor} ! video/x-raw(memory:NVMM),width=1280,height=720,framerate=30/1 \
+                 ! nvvidconv ! video/x-raw,format=NV12"
+            ),
+            Address::Pipeline(description) => format!("{} ! decodebin", description.trim_end_matches([' ', '!'])),
+            Address::V4l2(_) => bail!("it is a device, not a video file; use --camera"),
+        };
+        let pipeline = Pipeline::parse(&format!(
+            "{head} ! videoconvert ! videoflip video-direction=auto ! appsink name=frames max-buffers=2 enable-last-sample=false"
+        ))?;
+        set_location(&pipeline, address)?;
+        distrust_mp4_range(&pipeline);
+        let sink: AppSink = pipeline.element("frames")?;
+        sink.set_caps(Some(
+            &gstreamer_video::VideoCapsBuilder::new().format_list(FORMATS.map(|(format, _)| format)).build(),
+        ));
+        let is_live = pipeline.change_state(gst::State::Paused)? || address.is_camera();
+        sink.set_sync(!is_live && pace != Pace::AsFastAsPossible);
+        pipeline.change_state(gst::State::Playing)?;
+        let looping = pace == Pace::RealTime { looping: true } && !is_live;
+        Ok(Self { pipeline, sink, looping, is_live, frames: 0, last_frame: Instant::now(), reached: Duration::ZERO })
+    }
+
+    /// Once it has ended: how much of the length that a file states was not there. It may have
+    /// been cut short, or only its sound may be longer.
+    pub fn missing(&self) -> Option<Duration> {
+        let stated = Duration::from(self.pipeline.query_duration::<gst::ClockTime>()?);
+        stated.checked_sub(self.reached).filter(|missing| missing.as_secs() >= 1 && !self.reached.is_zero())
+    }
+
+    fn at_end(&mut self) -> Result<Capture> {
+        ensure!(self.frames > 0, "it holds no video frames");
+        if !self.looping {
+            return Ok(Capture::End);
+        }
+        self.pipeline.seek_simple(gst::SeekFlags::FLUSH, gst::ClockTime::ZERO).context("it cannot be played again")?;
+        (self.frames, self.last_frame) = (0, Instant::now());
+        Ok(Capture::Waiting)
+    }
+}
+
+fn set_location(pipeline: &Pipeline, address: &Address) -> Result<()> {
+    let uri = match address {
+        Address::Rtsp(url) => url.clone(),
+        Address::File(path) => {
+            let file = std::fs::File::open(path)?.metadata()?;
+            ensure!(!file.is_dir(), "it is a folder; use `hiproto-edge detect`");
+            ensure!(!file.is_file() || file.len() > 0, "the file is empty");
+            gst::glib::filename_to_uri(std::path::absolute(path)?, None)?.into()
+        }
+        _ => return Ok(()),
+    };
+    let input: gst::Element = pipeline.element("input")?;
+    input.set_property("uri", uri);
+    input.connect("source-setup", false, |arguments| {
+        let source: gst::Element = arguments[1].get().ok()?;
+        if source.has_property("latency") {
+            source.set_property("latency", RTSP_JITTER_MS);
+        }
+        None
+    });
+    Ok(())
+}
+
+/// `qtdemux` calls full-range MP4 video, as many dashcams write it, limited. With the range left
+/// open, the decoder takes it from the video stream itself.
+fn distrust_mp4_range(pipeline: &Pipeline) {
+    fn without_range(event: &gst::Event) -> Option<gst::Event> {
+        let gst::EventView::Caps(event) = event.view() else { return None };
+        let mut caps = event.caps_owned();
+        let stated: VideoColorimetry = caps.structure(0)?.get::<&str>("colorimetry").ok()?.parse().ok()?;
+        let open =
+            VideoColorimetry::new(VideoColorRange::Unknown, stated.matrix(), stated.transfer(), stated.primaries());
+        caps.make_mut().set("colorimetry", open.to_string());
+        Some(gst::event::Caps::new(&caps))
+    }
+    pipeline.connect_deep_element_added(|_, _, element| {
+        if element.factory().is_some_and(|factory| factory.name() == "qtdemux") {
+            element.connect_pad_added(|_, pad| {
+                pad.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, |_, probe| {
+                    if let Some(event) = probe.event_mut() {
+                        *event = without_range(event).unwrap_or_else(|| event.clone());
+                    }
+                    gst::PadProbeReturn::Ok
+                });
+            });
+        }
+    });
+}
+
+impl Source for GstSource {
+    fn next(&mut self) -> Result<Capture> {
+        let Some(sample) = self.sink.try_pull_sample(POLL) else {
+            self.pipeline.check()?;
+            // A sink that has not started also calls itself ended.
+            if self.sink.is_eos() && self.sink.current_state() >= gst::State::Paused {
+                return self.at_end();
+            }
+            // A file may hold a long pause between two frames; a camera may not.
+            let limit = if self.frames == 0 { Some(FIRST_FRAME_LIMIT) } else { self.is_live.then_some(SILENCE_LIMIT) };
+            if let Some(limit) = limit.filter(|&limit| self.last_frame.elapsed() > limit) {
+                bail!("no frame for {} s", limit.as_secs());
+            }
+            return Ok(Capture::Waiting);
+        };
+        // A file's error waits until the frames before it have been read.
+        if self.is_live || self.looping {
+            self.pipeline.check()?;
+        }
+        self.frames += 1;
+        self.last_frame = Instant::now();
+        let frame = frame_from(&sample)?;
+        if let Some(position) = frame.position {
+            self.reached = position + frame.duration.unwrap_or_default();
+        }
+        Ok(Capture::Frame(frame))
+    }
+}
+
+fn frame_from(sample: &gst::Sample) -> Result<Frame> {
+    let info = VideoInfo::from_caps(sample.caps().context("a frame has no format")?)?;
+    let (_, layout) =
+        FORMATS.into_iter().find(|(format, _)| *format == info.format()).context("a frame has an unknown format")?;
+    let buffer = sample.buffer_owned().context("a frame has no pixels")?;
+    let meta = buffer.meta::<VideoMeta>();
+    let (offsets, strides) =
+        meta.as_ref().map_or((info.offset(), info.stride()), |meta| (meta.offset(), meta.stride()));
+    let mut planes = [Plane::default(); 3];
+    for (plane, (&offset, &stride)) in planes.iter_mut().zip(offsets.iter().zip(strides)) {
+        *plane = Plane { offset, stride: stride.try_into().context("a frame is stored upside down")? };
+    }
+    let size = Size::new(info.width() as usize, info.height() as usize);
+    let format = Format { size, layout, colour: colour_of(&info.colorimetry(), info.is_yuv()), planes };
+
+    let segment = sample.segment().and_then(|segment| segment.downcast_ref::<gst::ClockTime>());
+    let position = segment.and_then(|segment| segment.to_running_time(buffer.pts())).map(Duration::from);
+    let duration = buffer.duration().map(Duration::from);
+    let data = buffer.into_mapped_buffer_readable().ok().context("a frame cannot be read")?;
+    Ok(Frame { position, duration, ..Frame::new(format, data, Moment::now())? })
+}

@@ -1,0 +1,61 @@
+//! The command line.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::{Result, ensure};
+use clap::{Parser, Subcommand};
+
+use crate::{
+    config::{Config, Settings},
+    infer::runtime,
+    model::Model,
+    pipeline,
+};
+
+#[derive(Parser)]
+#[command(version, about, long_about = None)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// A TOML file with any of these settings; flags win over it
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Detect in pictures, folders and videos: every frame, as fast as possible, a JSON line each
+    Detect {
+        /// JPEG, PNG and WebP pictures, videos, and folders of them
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// Write each input again, with its overlay, to this folder
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+}
+
+/// # Safety
+/// No other thread may be running yet.
+pub unsafe fn run(built_in_model: &'static [u8]) -> Result<()> {
+    let cli = Cli::parse();
+    let config = Config::new(cli.settings, cli.config.as_deref())?;
+    let model = Arc::new(open_model(&config, built_in_model)?);
+    // SAFETY: the caller's promise.
+    unsafe { runtime::load(config.onnxruntime.as_deref())? };
+    match cli.command {
+        Some(Command::Detect { paths, out }) => pipeline::batch::run(&config, &model, &paths, out.as_deref()),
+        None => pipeline::live::run(&config, &model),
+    }
+}
+
+fn open_model(config: &Config, built_in: &'static [u8]) -> Result<Model> {
+    if let Some(path) = &config.model {
+        return Model::open(path);
+    }
+    ensure!(config.built_in_model, "no model is named and `built_in_model` is false; give --model");
+    log::info!("using the built-in model, whose weights are for research and evaluation only; --model names another");
+    Model::from_onnx(built_in.into(), "built into this program".into())
+}

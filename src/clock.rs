@@ -1,0 +1,54 @@
+//! When something happened, by both clocks.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    /// For people. A vehicle's wall clock jumps, so nothing is timed by it.
+    pub wall: Timestamp,
+    /// `CLOCK_MONOTONIC`, which V4L2 and other programs on the vehicle share.
+    pub mono: Duration,
+}
+
+pub fn monotonic() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for writing, and this clock always exists.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+impl Moment {
+    pub fn now() -> Self {
+        Self { wall: Timestamp::now(), mono: monotonic() }
+    }
+
+    /// The past moment at which the monotonic clock read `mono`.
+    pub fn at(mono: Duration) -> Self {
+        let now = Self::now();
+        let mono = mono.min(now.mono);
+        Self { wall: now.wall.checked_sub(now.mono - mono).unwrap_or(now.wall), mono }
+    }
+
+    pub fn elapsed(self) -> Duration {
+        monotonic().saturating_sub(self.mono)
+    }
+}
+
+/// Frames a second, averaged over about the last second.
+#[derive(Default)]
+pub struct RateMeter {
+    last: Option<Duration>,
+    frames: f32,
+    seconds: f32,
+}
+
+impl RateMeter {
+    pub fn tick(&mut self, now: Duration) -> Option<f32> {
+        let gap = now.saturating_sub(self.last.replace(now)?).as_secs_f32();
+        let kept = (-gap).exp();
+        (self.frames, self.seconds) = (self.frames * kept + 1.0, self.seconds * kept + gap);
+        (self.seconds > 0.0).then(|| self.frames / self.seconds)
+    }
+}

@@ -1,0 +1,157 @@
+//! Settings, from flags and from the config file. One struct serves both, so every flag is a key.
+
+mod cameras;
+mod values;
+
+use std::{
+    env,
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow};
+use serde::Deserialize;
+
+pub use self::cameras::Camera;
+use self::values::{Listen, Off, Score};
+use crate::{infer::Provider, limits::read_limited, overlay::Explain};
+
+const MAX_CONFIG_BYTES: u64 = 1 << 20;
+const DEFAULT_RTSP: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8554);
+
+#[derive(Default, clap::Args, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// A V4L2 device, csi://N, an rtsp:// URL, a video file, or gst:PIPELINE; repeat for more [default: /dev/video0]
+    #[arg(long, value_name = "SRC")]
+    #[serde(deserialize_with = "cameras::deserialize")]
+    camera: Vec<cameras::Entry>,
+    /// A model folder or ONNX file [default: the built-in model]
+    #[arg(long, global = true, value_name = "PATH")]
+    model: Option<PathBuf>,
+    /// What runs the model [default: auto]
+    #[arg(long, global = true, value_enum)]
+    provider: Option<Provider>,
+    /// Low-light enhancement, which this release does not have
+    #[arg(long, global = true, value_enum)]
+    enhance: Option<Off>,
+    /// How the evidence is drawn [default: heat]
+    #[arg(long, global = true, value_enum)]
+    explain: Option<Explain>,
+    /// Drop boxes that score less, from 0 to 1 [default: the model's own threshold]
+    #[arg(long, global = true, value_name = "S")]
+    #[serde(alias = "min-score")]
+    min_score: Option<Score>,
+    /// Where to serve the streams [default: 127.0.0.1:8554]
+    #[arg(long, value_name = "ADDR|off")]
+    rtsp: Option<Listen>,
+    /// The web page, which this release does not have
+    #[arg(long, value_enum)]
+    http: Option<Off>,
+    /// Append a JSON line for each frame to this file, or to stdout for `-`
+    #[arg(long, value_name = "FILE|-")]
+    events: Option<PathBuf>,
+    /// Where to keep the generated password and TensorRT's engines [default: ~/.local/state/hiproto-edge]
+    #[arg(long, global = true, value_name = "DIR")]
+    #[serde(alias = "state-dir")]
+    state_dir: Option<PathBuf>,
+    /// Repeat video files for ever
+    #[arg(long = "loop")]
+    #[serde(rename = "loop")]
+    looping: bool,
+    /// This vehicle's name in events [default: the host name]
+    #[arg(long, global = true, value_name = "NAME")]
+    device: Option<String>,
+    /// The ONNX Runtime library [default: searched for]
+    #[arg(long, global = true, value_name = "FILE")]
+    onnxruntime: Option<PathBuf>,
+    // No flag: command lines can be read by every user.
+    #[arg(skip)]
+    #[serde(deserialize_with = "values::password")]
+    password: Option<String>,
+    #[arg(skip)]
+    #[serde(alias = "built-in-model")]
+    built_in_model: Option<bool>,
+}
+
+/// The settings in force. It has no `Debug`, as it holds passwords.
+#[derive(PartialEq)]
+pub struct Config {
+    pub cameras: Vec<Camera>,
+    pub model: Option<PathBuf>,
+    pub built_in_model: bool,
+    pub provider: Provider,
+    pub explain: Explain,
+    pub min_score: Option<f32>,
+    pub rtsp: Option<SocketAddr>,
+    pub password: Option<String>,
+    pub events: Option<PathBuf>,
+    pub state_dir: PathBuf,
+    pub looping: bool,
+    pub device: String,
+    pub onnxruntime: Option<PathBuf>,
+}
+
+impl Settings {
+    fn parse(text: &str) -> Result<Self> {
+        // toml's own message quotes the line, which may hold a password.
+        toml::from_str(text).map_err(|error| {
+            let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+            let key = before
+                .rsplit('\n')
+                .next()
+                .and_then(|line| line.split_once('='))
+                .map(|(key, _)| format!(" (`{}`)", key.trim()));
+            anyhow!("line {}{}: {}", before.matches('\n').count() + 1, key.unwrap_or_default(), error.message())
+        })
+    }
+}
+
+impl Config {
+    /// Flags win over the file. The file's relative paths are taken from its own folder.
+    pub fn new(flags: Settings, file: Option<&Path>) -> Result<Self> {
+        let read = |path: &Path| {
+            let read = || {
+                Settings::parse(
+                    &String::from_utf8(read_limited(path, MAX_CONFIG_BYTES)?).ok().context("save it as UTF-8")?,
+                )
+            };
+            read().with_context(|| format!("cannot read the config {}", path.display()))
+        };
+        let folder = file.and_then(Path::parent).unwrap_or(Path::new(""));
+        Self::merge(flags, file.map(read).transpose()?.unwrap_or_default(), folder)
+    }
+
+    fn merge(flags: Settings, file: Settings, folder: &Path) -> Result<Self> {
+        let in_folder = |path: PathBuf| if path == Path::new("-") { path } else { folder.join(path) };
+        let (cameras, camera_folder) =
+            if flags.camera.is_empty() { (file.camera, folder) } else { (flags.camera, Path::new("")) };
+        Ok(Self {
+            cameras: cameras::resolve(cameras, camera_folder)?,
+            model: flags.model.or(file.model.map(in_folder)),
+            built_in_model: file.built_in_model.unwrap_or(true),
+            provider: flags.provider.or(file.provider).unwrap_or_default(),
+            explain: flags.explain.or(file.explain).unwrap_or_default(),
+            min_score: flags.min_score.or(file.min_score).map(|score| score.0),
+            rtsp: flags.rtsp.or(file.rtsp).map_or(Some(DEFAULT_RTSP), |listen| listen.0),
+            password: file.password,
+            events: flags.events.or(file.events.map(in_folder)),
+            state_dir: flags.state_dir.or(file.state_dir.map(in_folder)).unwrap_or_else(default_state_dir),
+            looping: flags.looping || file.looping,
+            device: flags.device.or(file.device).unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into()),
+            onnxruntime: flags.onnxruntime.or(file.onnxruntime.map(in_folder)),
+        })
+    }
+}
+
+/// The folder that systemd gives a service, else the user's.
+fn default_state_dir() -> PathBuf {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    variable("STATE_DIRECTORY").unwrap_or_else(|| {
+        let in_home = || env::home_dir().map(|home| home.join(".local/state"));
+        variable("XDG_STATE_HOME").or_else(in_home).unwrap_or_else(|| "/var/lib".into()).join("hiproto-edge")
+    })
+}
+
+#[cfg(test)]
+mod tests;

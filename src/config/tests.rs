@@ -1,0 +1,80 @@
+use std::collections::BTreeSet;
+
+use clap::{CommandFactory, Parser};
+
+use super::*;
+use crate::{capture::Address, cli::Cli};
+
+const ANNOTATED: &str = include_str!("../../config/hiproto-edge.toml");
+
+fn config(flags: &str, file: &str) -> Result<Config> {
+    let flags = Cli::try_parse_from(["hiproto-edge"].into_iter().chain(flags.split_whitespace()))?.settings;
+    Config::merge(flags, Settings::parse(file)?, Path::new("/etc/van"))
+}
+
+fn error(file: &str) -> String {
+    format!("{:#}", config("", file).err().unwrap())
+}
+
+#[test]
+fn the_annotated_config_has_every_key_at_its_default_and_every_flag_is_a_key() {
+    assert!(config("", ANNOTATED).unwrap() == config("", "").unwrap());
+    let is_setting = |line: &&str| line.split_once(" = ").is_some_and(|(key, _)| !key.contains(' '));
+    let settings: Vec<_> = ANNOTATED.lines().map(|line| line.trim_start_matches("# ")).filter(is_setting).collect();
+    config("", &settings.join("\n")).unwrap();
+    let listed: BTreeSet<_> = settings.iter().map(|line| line.split(' ').next().unwrap().to_owned()).collect();
+
+    let refusal = error("unknown = 1");
+    let accepted = refusal.split_once("expected one of").unwrap().1.split('`').skip(1).step_by(2);
+    assert_eq!(listed, accepted.map(|key| key.replace('-', "_")).collect());
+    for flag in Cli::command().get_arguments().filter_map(|flag| flag.get_long()).filter(|&flag| flag != "config") {
+        assert!(listed.contains(&flag.replace('-', "_")), "--{flag}");
+    }
+}
+
+#[test]
+fn flags_win_and_only_the_files_paths_start_from_its_folder() {
+    let file = "camera = 'a.mp4'\nmodel = 'road'\nmin-score = 1\nexplain = 'off'\nrtsp = 'off'\nevents = '-'";
+    let from_file = config("", file).unwrap();
+    assert!(from_file.cameras[0].address == Address::File("/etc/van/a.mp4".into()));
+    assert_eq!((from_file.model, from_file.events), (Some("/etc/van/road".into()), Some("-".into())));
+    assert_eq!((from_file.min_score, from_file.explain, from_file.rtsp), (Some(1.0), Explain::Off, None));
+
+    let overridden = config("--camera b.mp4 --model mine --min-score 0.5 --explain heat --rtsp 9000", file).unwrap();
+    assert!(overridden.cameras == [Camera { name: "cam0".into(), address: Address::File("b.mp4".into()) }]);
+    assert_eq!((overridden.model, overridden.min_score), (Some("mine".into()), Some(0.5)));
+    assert_eq!((overridden.explain, overridden.rtsp), (Explain::Heat, "127.0.0.1:9000".parse().ok()));
+}
+
+#[test]
+fn a_config_saved_on_windows_reads_the_same() {
+    assert!(
+        config("", "\u{feff}loop = true\r\ndevice = 'van'\r\n").unwrap() == config("--loop --device van", "").unwrap()
+    );
+}
+
+#[test]
+fn mistakes_are_named_with_their_line() {
+    for (file, words) in [
+        ("\n\ncamra = 'a'", ["line 3", "`camra`"]),
+        ("[[camera]]\nsource = 'a'\nnmae = 'b'", ["line 3", "`nmae`"]),
+        ("loop = true\nmin_score = 50", ["line 2 (`min_score`)", "from 0 to 1"]),
+        ("rtsp = 'everywhere'", ["`rtsp`", "127.0.0.1:8554"]),
+        ("camera = [{ name = 'cam1', source = 'a' }, 'b']", ["two cameras", "cam1"]),
+        ("camera = { name = 'a/b', source = 'a' }", ["`a/b`", "letters"]),
+    ] {
+        assert!(words.iter().all(|word| error(file).contains(word)), "{}", error(file));
+    }
+}
+
+#[test]
+fn a_mistake_on_a_line_with_a_password_does_not_repeat_it() {
+    for file in [
+        "password = 987654",
+        "pasword = '987654'",
+        "camera = 'rtsp://me:987654@cam",
+        "camera 'rtsp://me:987654@cam?a=1'",
+    ] {
+        assert!(!error(file).contains("987654"), "{}", error(file));
+    }
+}

@@ -1,0 +1,62 @@
+//! Writes a video with its overlay as an MP4 file.
+
+use std::{fs::File, os::fd::AsRawFd, time::Duration};
+
+use anyhow::{Result, ensure};
+use crossbeam_channel::{Receiver, bounded};
+use gstreamer as gst;
+use gstreamer_app::AppSrcCallbacks;
+
+use super::{Encoder, Purpose};
+use crate::{image::Format, overlay::Canvas};
+
+const USUAL_FRAME: Duration = Duration::from_millis(40);
+const MOST_QUEUED: u64 = 2;
+
+pub struct Mp4Writer {
+    encoder: Encoder,
+    /// Signalled whenever the encoder runs out of frames.
+    hungry: Receiver<()>,
+    last: Option<Duration>,
+    /// Last, so that it is closed after the pipeline that writes to it.
+    _file: File,
+}
+
+impl Mp4Writer {
+    pub fn new(file: File, format: Format, frame_duration: Option<Duration>) -> Result<Self> {
+        let tail = format!("h264parse ! mp4mux ! fdsink fd={} sync=false", file.as_raw_fd());
+        let encoder = Encoder::new(
+            format,
+            frame_duration.filter(|time| !time.is_zero()).unwrap_or(USUAL_FRAME),
+            Purpose::File,
+            &tail,
+        )?;
+        let (signal, hungry) = bounded(1);
+        encoder
+            .input
+            .set_callbacks(AppSrcCallbacks::builder().need_data(move |_, _| signal.try_send(()).unwrap_or(())).build());
+        encoder.pipeline.change_state(gst::State::Playing)?;
+        Ok(Self { encoder, hungry, last: None, _file: file })
+    }
+
+    /// Keeps the source's timing where it has any that moves forward.
+    pub fn write(&mut self, canvas: Canvas, position: Option<Duration>, duration: Option<Duration>) -> Result<()> {
+        // appsrc can block by itself, but then for ever if the disk fills.
+        while self.encoder.backlog() >= MOST_QUEUED {
+            let _ = self.hungry.recv_timeout(Duration::from_millis(100));
+            self.encoder.pipeline.check()?;
+        }
+        let duration = duration.filter(|time| !time.is_zero()).unwrap_or(USUAL_FRAME);
+        let position =
+            position.filter(|&position| Some(position) > self.last).or(self.last.map(|last| last + duration));
+        self.last = Some(position.unwrap_or_default());
+        self.encoder.push(canvas, position.unwrap_or_default(), duration)
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.encoder.input.end_of_stream()?;
+        let ended = self.encoder.pipeline.wait_for(gst::MessageType::Eos, gst::ClockTime::from_seconds(60))?;
+        ensure!(ended, "the encoder did not finish");
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! What capture and encoding both need of GStreamer.
+
+use std::ops::Deref;
+
+use anyhow::{Context, Result, anyhow};
+use gstreamer::{self as gst, prelude::*};
+use gstreamer_video::{
+    VideoColorMatrix, VideoColorPrimaries, VideoColorRange, VideoColorimetry, VideoTransferFunction,
+};
+
+use crate::image::{Colour, YuvMatrix};
+
+pub const INSTALL_PLUGINS: &str = "install gstreamer1.0-plugins-base, -good, -bad and -ugly, and gstreamer1.0-libav";
+
+/// Started on first use: still pictures and V4L2 cameras do without it.
+pub fn init() -> Result<()> {
+    gst::init().context("cannot start GStreamer")
+}
+
+/// A pipeline that stops when dropped.
+pub struct Pipeline(gst::Pipeline);
+
+impl Pipeline {
+    /// `description` is the program's own text. Paths and addresses are set as properties.
+    pub fn parse(description: &str) -> Result<Self> {
+        init()?;
+        let parsed = gst::parse::launch_full(description, None, gst::ParseFlags::FATAL_ERRORS);
+        let element = parsed.map_err(|error| match error.kind() {
+            Some(gst::ParseError::NoSuchElement) => {
+                anyhow!("GStreamer has {error}; check its name, or {INSTALL_PLUGINS}")
+            }
+            _ => anyhow!("{error}"),
+        })?;
+        Ok(Self(element.downcast().ok().context("it is not a pipeline")?))
+    }
+
+    pub fn element<T: IsA<gst::Element>>(&self, name: &str) -> Result<T> {
+        self.by_name(name)
+            .and_then(|element| element.downcast().ok())
+            .with_context(|| format!("the pipeline has no `{name}`"))
+    }
+
+    /// Returns whether the source is live.
+    pub fn change_state(&self, state: gst::State) -> Result<bool> {
+        let outcome = self.set_state(state);
+        self.check()?;
+        Ok(outcome.context("GStreamer could not start")? == gst::StateChangeSuccess::NoPreroll)
+    }
+
+    /// Fails if an element has failed. Other messages are dropped, or they would pile up.
+    pub fn check(&self) -> Result<()> {
+        self.wait_for(gst::MessageType::Error, gst::ClockTime::ZERO).map(drop)
+    }
+
+    /// Returns whether such a message came in time.
+    pub fn wait_for(&self, wanted: gst::MessageType, timeout: gst::ClockTime) -> Result<bool> {
+        let bus = self.bus().context("the pipeline has no bus")?;
+        let message =
+            bus.iter_timed(timeout).find(|message| [wanted, gst::MessageType::Error].contains(&message.type_()));
+        match message.as_ref().map(|message| message.view()) {
+            Some(gst::MessageView::Error(failure)) => Err(describe(failure)),
+            other => Ok(other.is_some()),
+        }
+    }
+}
+
+/// The message's debug text is left out: it can hold a camera's password.
+fn describe(failure: &gst::message::Error) -> anyhow::Error {
+    let error = failure.error();
+    let text = error.message().trim_end_matches('.');
+    if error.matches(gst::CoreError::MissingPlugin) || error.matches(gst::StreamError::CodecNotFound) {
+        anyhow!("it holds no video that can be decoded here; if it plays elsewhere, {INSTALL_PLUGINS}")
+    } else if failure.debug().is_some_and(|debug| debug.contains("not-negotiated") || debug.contains("not-linked")) {
+        anyhow!("it gives no video that can be used")
+    } else {
+        anyhow!("{text}")
+    }
+}
+
+impl Deref for Pipeline {
+    type Target = gst::Pipeline;
+
+    fn deref(&self) -> &gst::Pipeline {
+        &self.0
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        let _ = self.set_state(gst::State::Null);
+    }
+}
+
+pub fn colour_of(colorimetry: &VideoColorimetry, is_yuv: bool) -> Colour {
+    let matrix = match colorimetry.matrix() {
+        VideoColorMatrix::Bt709 | VideoColorMatrix::Smpte240m => YuvMatrix::Bt709,
+        VideoColorMatrix::Bt2020 => YuvMatrix::Bt2020,
+        _ => YuvMatrix::Bt601,
+    };
+    let full_range = match colorimetry.range() {
+        VideoColorRange::Range0_255 => true,
+        VideoColorRange::Range16_235 => false,
+        _ => !is_yuv,
+    };
+    Colour { matrix: is_yuv.then_some(matrix), full_range }
+}
+
+pub fn colorimetry_of(colour: Colour) -> VideoColorimetry {
+    let matrix = match colour.matrix {
+        None => VideoColorMatrix::Rgb,
+        Some(YuvMatrix::Bt601) => VideoColorMatrix::Bt601,
+        Some(YuvMatrix::Bt709) => VideoColorMatrix::Bt709,
+        Some(YuvMatrix::Bt2020) => VideoColorMatrix::Bt2020,
+    };
+    let range = if colour.full_range { VideoColorRange::Range0_255 } else { VideoColorRange::Range16_235 };
+    VideoColorimetry::new(range, matrix, VideoTransferFunction::Bt709, VideoColorPrimaries::Bt709)
+}

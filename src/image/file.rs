@@ -1,0 +1,78 @@
+//! Reading still pictures as people have them.
+
+use std::{
+    io::Cursor,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
+use walkdir::WalkDir;
+
+use crate::{geometry::Size, limits::read_limited};
+
+const MAX_FILE_BYTES: u64 = 1 << 30;
+
+pub const PICTURE_EXTENSIONS: [&str; 6] = ["jpg", "jpeg", "jpe", "jfif", "png", "webp"];
+
+/// Reads a JPEG, PNG or WebP file, whatever its name, turned the way a viewer shows it.
+pub fn read(path: &Path) -> Result<RgbImage> {
+    decode(path).with_context(|| format!("cannot read the picture {}", path.display()))
+}
+
+fn decode(path: &Path) -> Result<RgbImage> {
+    let bytes = read_limited(path, MAX_FILE_BYTES)?;
+    let format = image::guess_format(&bytes).ok().context("it is not a JPEG, PNG or WebP picture")?;
+    ensure!(format != ImageFormat::Jpeg || is_whole_jpeg(&bytes), "the file is cut short");
+    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+    reader.limits(Limits::no_limits());
+    let mut decoder = reader.into_decoder()?;
+    let (width, height) = decoder.dimensions();
+    super::check_size(Size::new(width as usize, height as usize))?;
+    let orientation = decoder.orientation()?;
+    let mut picture = DynamicImage::from_decoder(decoder)?;
+    picture.apply_orientation(orientation);
+    Ok(flatten(picture))
+}
+
+/// Whether a JPEG has its end marker. Decoders fill what is missing with grey, and say nothing.
+pub fn is_whole_jpeg(jpeg: &[u8]) -> bool {
+    // Step over the leading segments: a thumbnail in one has an end marker of its own.
+    let mut rest = jpeg.get(2..).unwrap_or_default();
+    while let &[0xff, 0xc0..=0xcf | 0xdb..=0xfe, high, low, ..] = rest {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    rest.windows(2).rev().any(|marker| marker == [0xff, 0xd9])
+}
+
+/// Lays transparent pictures on white, so that nothing is detected in pixels nobody can see.
+fn flatten(picture: DynamicImage) -> RgbImage {
+    if !picture.color().has_alpha() {
+        return picture.into_rgb8();
+    }
+    let rgba = picture.into_rgba8();
+    RgbImage::from_fn(rgba.width(), rgba.height(), |x, y| {
+        let [r, g, b, alpha] = rgba.get_pixel(x, y).0.map(u32::from);
+        [r, g, b].map(|value| ((value * alpha + 255 * (255 - alpha) + 127) / 255) as u8).into()
+    })
+}
+
+pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|found| extensions.iter().any(|wanted| found.eq_ignore_ascii_case(wanted)))
+}
+
+/// The files below `folder` that have one of `extensions`, by name. Hidden ones, such as the
+/// `._photo.jpg` that macOS leaves on drives, are passed over.
+pub fn find<'a>(folder: &Path, extensions: &'a [&str]) -> impl Iterator<Item = Result<PathBuf>> + use<'a> {
+    WalkDir::new(folder)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
+        .filter_map(move |entry| match entry {
+            Ok(entry) => {
+                (entry.file_type().is_file() && has_extension(entry.path(), extensions)).then(|| Ok(entry.into_path()))
+            }
+            Err(error) => Some(Err(anyhow!("{error}"))),
+        })
+}

@@ -1,0 +1,196 @@
+//! A YUV picture to draw on.
+
+use image::RgbImage;
+use multiversion::multiversion;
+
+use crate::{
+    geometry::{Rect, Size},
+    image::{Affine, Colour, Format, Layout, Pixels, to_byte},
+    pool::{Buffer, Pool},
+    prepare::{Scaler, Target},
+};
+
+pub type Rgb = [u8; 3];
+
+/// A part of the canvas, in whole pixels.
+#[derive(Clone, Copy)]
+pub struct Area {
+    pub x: usize,
+    pub y: usize,
+    pub size: Size,
+}
+
+impl Area {
+    pub fn rect(self) -> Rect {
+        Rect::new(self.x as f32, self.y as f32, (self.x + self.size.width) as f32, (self.y + self.size.height) as f32)
+    }
+}
+
+pub struct Canvas {
+    pub format: Format,
+    pub buffer: Buffer,
+}
+
+impl Canvas {
+    /// `layout` is I420, with even sides, or planar. The pixels are left as the pool had them.
+    pub fn new(size: Size, layout: Layout, colour: Colour, pool: &Pool) -> Self {
+        let format = Format::contiguous(size, layout, colour, size.width);
+        Self { buffer: pool.take(format.bytes()), format }
+    }
+
+    /// How many pixels, across and down, share a chroma sample.
+    pub fn block(&self) -> usize {
+        self.shared(1)
+    }
+
+    fn shared(&self, plane: usize) -> usize {
+        self.format.layout.components()[plane].shared.0
+    }
+
+    /// The whole chroma blocks of the canvas that `rect` touches, if any.
+    pub fn area(&self, rect: Rect) -> Option<Area> {
+        let (rect, block) = (rect.intersection(self.format.size.rect()), self.block());
+        let (x, y) = (rect.x1 as usize / block * block, rect.y1 as usize / block * block);
+        let end = |edge: f32| (edge.ceil() as usize).next_multiple_of(block);
+        (rect.area() > 0.0).then(|| Area { x, y, size: Size::new(end(rect.x2) - x, end(rect.y2) - y) })
+    }
+
+    fn rows(&mut self, plane: usize, area: Area) -> impl Iterator<Item = &mut [u8]> {
+        let (shared, plane) = (self.shared(plane), self.format.planes[plane]);
+        let start = plane.offset + area.y / shared * plane.stride + area.x / shared;
+        self.buffer[start..]
+            .chunks_mut(plane.stride)
+            .take(area.size.height / shared)
+            .map(move |row| &mut row[..area.size.width / shared])
+    }
+
+    fn encode(&self, colour: Rgb) -> [f32; 3] {
+        Colour::RGB.to(self.format.colour).apply(colour.map(f32::from))
+    }
+
+    /// Stretches a picture over `area`, with `change` made to its RGB values.
+    pub fn paste(&mut self, pixels: Pixels, area: Area, change: Option<Affine>, pool: &Pool) {
+        let source = *pixels.format();
+        let even = Size::new(
+            source.size.width.next_multiple_of(self.block()),
+            source.size.height.next_multiple_of(self.block()),
+        );
+        if change.is_none() && source.colour == self.format.colour && even == area.size {
+            return self.copy(pixels, area);
+        }
+        let colour = source
+            .colour
+            .to(Colour::RGB)
+            .then(change.unwrap_or(Affine::IDENTITY))
+            .then(Colour::RGB.to(self.format.colour));
+        let size = if even == area.size { source.size } else { area.size };
+        let mut scaled = Self::new(size, Layout::Planar, self.format.colour, pool);
+        Scaler::new(&source, source.size.rect(), size).run(
+            pixels,
+            colour,
+            Target::planar(&mut scaled.buffer, size, (0, 0)),
+        );
+        self.copy(scaled.pixels(), area);
+    }
+
+    /// Copies sample for sample. An odd last row or column is repeated.
+    fn copy(&mut self, pixels: Pixels, area: Area) {
+        let size = pixels.format().size;
+        for (plane, component) in pixels.format().layout.components().into_iter().enumerate() {
+            let shared = self.shared(plane);
+            for (y, out) in self.rows(plane, area).enumerate() {
+                let row = &pixels.row(component.plane, (y * shared).min(size.height - 1) / component.shared.1)
+                    [component.offset..];
+                let (out, spare) = out.split_at_mut(size.width.div_ceil(shared));
+                match component.step * shared / component.shared.0 {
+                    _ if shared < component.shared.0 => {
+                        out.iter_mut().enumerate().for_each(|(x, out)| *out = row[x / 2 * component.step])
+                    }
+                    1 => out.copy_from_slice(&row[..out.len()]),
+                    step => pick(row, step, out),
+                }
+                spare.fill(out[out.len() - 1]);
+            }
+        }
+    }
+
+    pub fn fill(&mut self, rect: Rect, colour: Rgb) {
+        let Some(area) = self.area(rect) else { return };
+        for (plane, value) in self.encode(colour).into_iter().enumerate() {
+            self.rows(plane, area).for_each(|row| row.fill(to_byte(value)));
+        }
+    }
+
+    /// Blends towards `colour` by `strengths`, which has a value from 0 to 1 for each chroma block.
+    /// Brightness moves less than hue, so that what lies under the tint stays easy to see.
+    pub fn tint(&mut self, area: Area, strengths: &[f32], colour: Rgb) {
+        const OPACITY: [f32; 3] = [0.36, 0.85, 0.85];
+        let block = self.block();
+        for (plane, value) in self.encode(colour).into_iter().enumerate() {
+            let repeats = block / self.shared(plane);
+            let strengths = strengths.chunks(area.size.width / block).flat_map(|row| std::iter::repeat_n(row, repeats));
+            for (row, strengths) in self.rows(plane, area).zip(strengths) {
+                blend(row, strengths, OPACITY[plane], value);
+            }
+        }
+    }
+
+    /// Draws a glyph's coverage, `width` to a row, in brightness alone; what overhangs is cut off.
+    pub fn stamp(&mut self, (x, y): (usize, usize), width: usize, coverage: &[f32], colour: Rgb) {
+        let size = self.format.size;
+        if x < size.width && y < size.height && width > 0 {
+            let shown = Size::new(width.min(size.width - x), size.height - y);
+            let value = self.encode(colour)[0];
+            for (row, coverage) in self.rows(0, Area { x, y, size: shown }).zip(coverage.chunks(width)) {
+                blend(row, coverage, 1.0, value);
+            }
+        }
+    }
+
+    pub fn pixels(&self) -> Pixels<'_> {
+        Pixels::new(self.format, &self.buffer).expect("the buffer was sized for the format")
+    }
+
+    /// Only for a planar canvas.
+    pub fn to_rgb(&self) -> RgbImage {
+        let (size, to_rgb) = (self.format.size, self.format.colour.to(Colour::RGB));
+        let [y, u, v] = self.format.planes.map(|plane| &self.buffer[plane.offset..][..size.area()]);
+        let mut picture = RgbImage::new(size.width as u32, size.height as u32);
+        for (((pixel, &y), &u), &v) in picture.as_chunks_mut().0.iter_mut().zip(y).zip(u).zip(v) {
+            *pixel = to_rgb.apply([y, u, v].map(f32::from)).map(to_byte);
+        }
+        picture
+    }
+}
+
+/// Takes every `step`th byte.
+#[multiversion(targets("x86_64+avx2+fma"))]
+fn pick(row: &[u8], step: usize, out: &mut [u8]) {
+    #[inline(always)]
+    fn every(row: &[u8], step: usize, out: &mut [u8]) {
+        out.iter_mut().zip(row.chunks_exact(step)).for_each(|(out, samples)| *out = samples[0]);
+        // The buffer may end right after the last sample.
+        out[out.len() - 1] = row[(out.len() - 1) * step];
+    }
+    match step {
+        2 => every(row, 2, out),
+        3 => every(row, 3, out),
+        4 => every(row, 4, out),
+        _ => every(row, step, out),
+    }
+}
+
+/// `row` has one or two samples for each strength.
+#[multiversion(targets("x86_64+avx2+fma"))]
+fn blend(row: &mut [u8], strengths: &[f32], opacity: f32, value: f32) {
+    let mix = |sample: u8, strength: f32| to_byte(f32::from(sample) + opacity * strength * (value - f32::from(sample)));
+    if row.len() > strengths.len() {
+        for (pair, &strength) in row.as_chunks_mut::<2>().0.iter_mut().zip(strengths) {
+            *pair = [mix(pair[0], strength), mix(pair[1], strength)];
+        }
+    } else {
+        for (sample, &strength) in row.iter_mut().zip(strengths) {
+            *sample = mix(*sample, strength);
+        }
+    }
+}

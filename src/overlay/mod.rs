@@ -1,0 +1,189 @@
+//! Draws what the viewer sees: boxes, their evidence, and a strip of facts.
+
+mod canvas;
+mod heat;
+mod text;
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+pub use self::canvas::Canvas;
+use self::{
+    canvas::{Area, Rgb},
+    heat::Heat,
+    text::Text,
+};
+use crate::{
+    detector::Findings,
+    geometry::{Rect, Size},
+    image::{Affine, Colour, Layout, Pixels},
+    pool::Pool,
+};
+
+const BLACK: Rgb = [0, 0, 0];
+const WHITE: Rgb = [255, 255, 255];
+const SLATE: Rgb = [24, 28, 34];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Explain {
+    /// Boxes only
+    Off,
+    /// The evidence glows in and around each box
+    #[default]
+    Heat,
+    /// As heat, beside each level's whole response map
+    Levels,
+}
+
+/// Light enough for black text, and apart from each other in hue.
+fn class_colour(class: usize) -> Rgb {
+    const PALETTE: [Rgb; 8] = [
+        [255, 110, 170],
+        [255, 225, 40],
+        [30, 220, 255],
+        [190, 140, 255],
+        [90, 240, 90],
+        [255, 155, 40],
+        [110, 160, 255],
+        [255, 105, 90],
+    ];
+    PALETTE[class % PALETTE.len()]
+}
+
+pub struct Overlay {
+    explain: Explain,
+    pool: Pool,
+    text: Text,
+    heat: Heat,
+}
+
+impl Overlay {
+    pub fn new(explain: Explain) -> Self {
+        Self { explain, pool: Pool::default(), text: Text::new(0), heat: Heat::default() }
+    }
+
+    /// For an encoder: I420, with the picture stretched to `size` if it has another.
+    pub fn video_frame(&mut self, pixels: Pixels, size: Size, findings: &Findings, strip: &str) -> Canvas {
+        let colour = Some(pixels.format().colour).filter(|colour| colour.matrix.is_some()).unwrap_or(Colour::HD_VIDEO);
+        let even = Size::new(size.width.next_multiple_of(2), size.height.next_multiple_of(2));
+        self.draw(pixels, even, (Layout::I420, colour), findings, strip)
+    }
+
+    /// At full colour resolution.
+    pub fn still(&mut self, pixels: Pixels, findings: &Findings, strip: &str) -> image::RgbImage {
+        self.draw(pixels, pixels.format().size, (Layout::Planar, Colour::JPEG), findings, strip).to_rgb()
+    }
+
+    /// An I420 frame of `size` that says why there is no picture.
+    pub fn card(&mut self, size: Size, colour: Colour, lines: &[&str], strip: &str) -> Canvas {
+        let mut canvas = Canvas::new(size, Layout::I420, colour, &self.pool);
+        canvas.fill(size.rect(), SLATE);
+        self.text.set_height(text_height(size));
+        let (x, y) = size.rect().centre();
+        for (index, line) in lines.iter().enumerate() {
+            let corner = (x - self.text.width(line) / 2.0, y + self.text.height() * (1.5 * index as f32 - 1.0));
+            self.text.draw(&mut canvas, corner, line, WHITE, SLATE);
+        }
+        self.text.draw(&mut canvas, (0.0, 0.0), strip, WHITE, SLATE);
+        canvas
+    }
+
+    fn draw(
+        &mut self,
+        pixels: Pixels,
+        size: Size,
+        (layout, colour): (Layout, Colour),
+        findings: &Findings,
+        strip: &str,
+    ) -> Canvas {
+        let levels = findings.evidence.levels().len();
+        let panel_width =
+            if self.explain == Explain::Levels { size.width.div_ceil(levels).next_multiple_of(2) } else { 0 };
+        let mut canvas = Canvas::new(Size::new(size.width + panel_width, size.height), layout, colour, &self.pool);
+        canvas.paste(pixels, Area { x: 0, y: 0, size }, None, &self.pool);
+        self.text.set_height(text_height(size));
+        if self.explain != Explain::Off {
+            for detection in findings.detections.iter().rev() {
+                self.heat.around(&mut canvas, size.rect(), &findings.evidence, detection);
+            }
+        }
+        self.boxes(&mut canvas, size.rect(), findings);
+        self.text.draw(&mut canvas, (0.0, 0.0), strip, WHITE, SLATE);
+        if self.explain == Explain::Levels {
+            self.levels(&mut canvas, size.width, pixels, findings);
+        }
+        canvas
+    }
+
+    fn boxes(&mut self, canvas: &mut Canvas, picture: Rect, Findings { detections, evidence }: &Findings) {
+        let placed = || {
+            detections
+                .iter()
+                .map(|detection| (detection, detection.rect.mapped(evidence.letterbox.source.rect(), picture)))
+        };
+        let line = (self.text.height() / 10.0).round();
+        for (detection, Rect { x1, y1, x2, y2 }) in placed().rev() {
+            // Whole blocks, so that every side is equally thick.
+            let block = canvas.block() as f32;
+            let [x1, y1, x2, y2] = [x1, y1, x2, y2].map(|edge| (edge / block).round() * block);
+            for side in
+                [[x1, y1, x2, y1 + line], [x1, y2 - line, x2, y2], [x1, y1, x1 + line, y2], [x2 - line, y1, x2, y2]]
+            {
+                canvas.fill(side.into(), class_colour(detection.class));
+            }
+        }
+        let mut taken = vec![Rect::new(0.0, 0.0, picture.width(), self.text.height())];
+        for (detection, rect) in placed() {
+            let label = format!("{} {:.2}", evidence.classes()[detection.class], detection.score);
+            if let Some(place) = free_place(rect, (self.text.width(&label), self.text.height()), picture, &taken) {
+                self.text.draw(canvas, (place.x1, place.y1), &label, BLACK, class_colour(detection.class));
+                taken.push(place);
+            }
+        }
+    }
+
+    /// One panel a level, stacked from `left` on, with the maps of the classes that were found.
+    fn levels(
+        &mut self,
+        canvas: &mut Canvas,
+        left: usize,
+        pixels: Pixels,
+        Findings { detections, evidence }: &Findings,
+    ) {
+        const DIM_GREY: Affine = Affine([[0.2, 0.4, 0.07, 0.0]; 3]);
+        let classes: BTreeSet<_> = detections.iter().map(|detection| detection.class).collect();
+        let size = canvas.format.size;
+        let top = |level: usize| (size.height * level / evidence.levels().len()) as f32;
+        for level in evidence.levels() {
+            let Some(area) = canvas.area(Rect::new(left as f32, top(level), size.width as f32, top(level + 1))) else {
+                continue;
+            };
+            canvas.paste(pixels, area, Some(DIM_GREY), &self.pool);
+            for &class in &classes {
+                self.heat.level(canvas, area, evidence, level, class);
+            }
+            let title = format!("level {}, stride {}", level + 1, evidence.stride(level));
+            self.text.draw(canvas, (area.x as f32, area.y as f32), &title, WHITE, SLATE);
+        }
+    }
+}
+
+fn text_height(picture: Size) -> usize {
+    (picture.width.max(picture.height) / 72).max(13).next_multiple_of(2)
+}
+
+/// A place for a label that touches its box and covers no other label. In a crowd there may be
+/// none, and the weaker boxes then go without: labels on top of each other help nobody.
+fn free_place(rect: Rect, (width, height): (f32, f32), picture: Rect, taken: &[Rect]) -> Option<Rect> {
+    let inside = (rect.height() > 3.0 * height).then_some(rect.y1.max(height));
+    let rows = [rect.y1 - height, rect.y2].into_iter().chain(inside);
+    let places = rows.flat_map(|y| [rect.x1, rect.x2 - width].map(|x| (x.min(picture.x2 - width).max(0.0), y)));
+    places.map(|(x, y)| Rect::new(x, y, x + width, y + height)).find(|place| {
+        place.y1 >= 0.0 && place.y2 <= picture.y2 && taken.iter().all(|other| other.intersection(*place).area() == 0.0)
+    })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,98 @@
+//! Turns `detect`'s paths into a list of files, each with a name of its own in `--out`.
+
+use std::{
+    collections::HashSet,
+    fs::File,
+    io::Read,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use image::ImageFormat;
+
+use crate::image::file::{self, PICTURE_EXTENSIONS, has_extension};
+
+const VIDEO_EXTENSIONS: [&str; 15] =
+    ["mp4", "m4v", "mov", "mkv", "webm", "avi", "ts", "mts", "m2ts", "mpg", "mpeg", "3gp", "flv", "wmv", "h264"];
+/// Found in folders too, so that they are reported rather than passed over in silence.
+const OTHER_PICTURE_EXTENSIONS: [&str; 6] = ["heic", "heif", "avif", "bmp", "tif", "tiff"];
+
+pub struct Input {
+    pub path: PathBuf,
+    pub is_video: bool,
+    pub output: Option<PathBuf>,
+}
+
+/// A file's identity, whatever path leads to it.
+fn inode(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|found| (found.dev(), found.ino()))
+}
+
+/// A path that cannot be used stands in the list as its error.
+pub fn list(paths: &[PathBuf], out: Option<&Path>) -> Vec<Result<Input>> {
+    let extensions = [&PICTURE_EXTENSIONS[..], &VIDEO_EXTENSIONS, &OTHER_PICTURE_EXTENSIONS].concat();
+    let out_inode = out.and_then(inode);
+    let mut found: Vec<Result<(PathBuf, PathBuf)>> = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            found.push(Ok((path.clone(), path.file_name().unwrap_or_default().into())));
+            continue;
+        }
+        let before = found.len();
+        // What an earlier run wrote inside this folder is not input.
+        let is_output = |file: &Path| {
+            out_inode.is_some()
+                && file.ancestors().take_while(|folder| folder != path).any(|folder| inode(folder) == out_inode)
+        };
+        let files = file::find(path, &extensions).filter(|file| !file.as_deref().is_ok_and(is_output));
+        found.extend(files.map(|file| file.and_then(|file| Ok((file.clone(), file.strip_prefix(path)?.to_owned())))));
+        if found.len() == before {
+            found.push(Err(anyhow!("{} holds no pictures or videos", path.display())));
+        }
+    }
+
+    let inputs: HashSet<_> = found.iter().flatten().filter_map(|(path, _)| inode(path)).collect();
+    let mut taken = HashSet::new();
+    let mut describe = |(path, name): (PathBuf, PathBuf)| {
+        let is_video = is_video(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let output = out.map(|out| unused_name(&out.join(name), is_video, &mut taken));
+        if let Some(output) =
+            output.as_ref().filter(|output| inode(output).is_some_and(|inode| inputs.contains(&inode)))
+        {
+            bail!("will not write over the input {}; choose another --out", output.display());
+        }
+        Ok(Input { path, is_video, output })
+    };
+    found.into_iter().map(|found| found.and_then(&mut describe)).collect()
+}
+
+fn is_video(path: &Path) -> Result<bool> {
+    ensure!(path.metadata()?.is_file(), "it is not a file; a camera is read with --camera");
+    let mut start = Vec::new();
+    File::open(path)?.take(32).read_to_end(&mut start)?;
+    if matches!(image::guess_format(&start), Ok(ImageFormat::Jpeg | ImageFormat::Png | ImageFormat::WebP)) {
+        // Raw MJPEG video starts as a JPEG does.
+        return Ok(has_extension(path, &["mjpeg", "mjpg"]));
+    }
+    ensure!(!has_extension(path, &OTHER_PICTURE_EXTENSIONS), "only JPEG, PNG and WebP pictures are read; convert it");
+    Ok(!has_extension(path, &PICTURE_EXTENSIONS))
+}
+
+/// `wanted`, with an extension that suits what is written, and a number if it is taken.
+fn unused_name(wanted: &Path, is_video: bool, taken: &mut HashSet<String>) -> PathBuf {
+    let wanted = match is_video {
+        true => wanted.with_extension("mp4"),
+        false if has_extension(wanted, &PICTURE_EXTENSIONS) => wanted.to_owned(),
+        false => wanted.with_added_extension("jpg"),
+    };
+    let numbered = (2..).map(|number| {
+        let mut name = wanted.file_stem().unwrap_or_default().to_owned();
+        name.push(format!("-{number}."));
+        name.push(wanted.extension().unwrap_or_default());
+        wanted.with_file_name(name)
+    });
+    // Letter case does not tell names apart on a memory card.
+    let mut names = [wanted.clone()].into_iter().chain(numbered);
+    names.find(|name| taken.insert(name.to_string_lossy().to_lowercase())).expect("the numbers do not run out")
+}

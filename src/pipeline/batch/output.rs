@@ -1,0 +1,52 @@
+//! Files in `--out`. Each takes its name only once it is whole.
+
+use std::{
+    fs::{self, File},
+    io::{BufWriter, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use image::{ImageFormat, RgbImage, codecs::jpeg::JpegEncoder};
+
+const JPEG_QUALITY: u8 = 90;
+
+/// Removed when dropped, unless it was kept.
+pub struct Draft {
+    partial: PathBuf,
+    path: PathBuf,
+}
+
+impl Draft {
+    pub fn create(path: &Path) -> Result<(Self, File)> {
+        fs::create_dir_all(path.with_file_name(""))?;
+        let partial = path.with_added_extension("partial");
+        let file = File::create(&partial)?;
+        Ok((Self { partial, path: path.to_owned() }, file))
+    }
+
+    pub fn keep(self) -> Result<()> {
+        Ok(fs::rename(&self.partial, &self.path)?)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.partial);
+    }
+}
+
+/// In the format that `path`'s extension names.
+pub fn write_picture(picture: &RgbImage, path: &Path) -> Result<()> {
+    let write = || {
+        let (draft, file) = Draft::create(path)?;
+        let mut out = BufWriter::new(file);
+        match ImageFormat::from_path(path) {
+            Ok(format @ (ImageFormat::Png | ImageFormat::WebP)) => picture.write_to(&mut out, format)?,
+            _ => picture.write_with_encoder(JpegEncoder::new_with_quality(&mut out, JPEG_QUALITY))?,
+        }
+        out.flush()?;
+        draft.keep()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}

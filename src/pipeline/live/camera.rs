@@ -1,0 +1,158 @@
+//! Keeps one camera open, numbers its frames, and says when it is lost.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+
+use crate::{
+    capture::{Address, Capture, Frame, Source},
+    config::Camera,
+};
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const SLOWEST_RETRY: Duration = Duration::from_secs(1);
+/// A camera that gives this many bad frames in a row is blind, and is opened again.
+const MOST_DAMAGED_IN_A_ROW: u32 = 60;
+
+/// Everything outside that the loop touches, so that tests need no camera and no waiting.
+pub trait Surroundings {
+    fn open(&mut self) -> Result<Box<dyn Source>>;
+    fn frame(&mut self, number: u64, frame: Frame);
+    fn lost(&mut self, reason: &str);
+    fn wait(&mut self, time: Duration);
+}
+
+#[derive(Default)]
+struct History {
+    frames: u64,
+    /// The last failure logged, while it lasts: a camera that stays away is reported once.
+    failure: Option<String>,
+    failures_in_a_row: u32,
+}
+
+/// Returns when `stop` is raised or a file ends. Only a file or a pipeline can fail: a camera is
+/// tried again for ever.
+pub fn run(camera: &Camera, surroundings: &mut impl Surroundings, stop: &AtomicBool) -> Result<()> {
+    let mut history = History::default();
+    while !stop.load(Ordering::Relaxed) {
+        let outcome =
+            read(camera, surroundings, stop, &mut history).with_context(|| format!("cannot read {}", camera.address));
+        if stop.load(Ordering::Relaxed) {
+            break;
+        }
+        // A user's pipeline that has worked may well be a camera.
+        let may_return =
+            camera.address.is_camera() || (matches!(camera.address, Address::Pipeline(_)) && history.frames > 0);
+        let reason = match outcome {
+            Err(error) if may_return => format!("{error:#}"),
+            Ok(()) if camera.address.is_camera() => format!("{} ended its stream", camera.address),
+            outcome => return outcome,
+        };
+        if history.failure.as_ref() != Some(&reason) {
+            log::warn!("{}: {reason}; trying again until it works", camera.name);
+        }
+        surroundings.lost(&reason);
+        surroundings
+            .wait(FIRST_RETRY.saturating_mul(2_u32.saturating_pow(history.failures_in_a_row)).min(SLOWEST_RETRY));
+        history.failure = Some(reason);
+        history.failures_in_a_row = history.failures_in_a_row.saturating_add(1);
+    }
+    Ok(())
+}
+
+fn read(camera: &Camera, surroundings: &mut impl Surroundings, stop: &AtomicBool, history: &mut History) -> Result<()> {
+    let mut source = surroundings.open()?;
+    let (mut announced, mut damaged_in_a_row) = (false, 0);
+    while !stop.load(Ordering::Relaxed) {
+        match source.next()? {
+            Capture::Frame(frame) => {
+                if !std::mem::replace(&mut announced, true) {
+                    log::info!("{}: reading {} at {}", camera.name, camera.address, frame.pixels().format().size);
+                }
+                surroundings.frame(history.frames, frame);
+                *history = History { frames: history.frames + 1, ..History::default() };
+                damaged_in_a_row = 0;
+            }
+            Capture::Damaged if damaged_in_a_row == MOST_DAMAGED_IN_A_ROW => bail!("all its frames are damaged"),
+            Capture::Damaged => (history.frames, damaged_in_a_row) = (history.frames + 1, damaged_in_a_row + 1),
+            Capture::Waiting => {}
+            Capture::End => break,
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{path::Path, str::Chars};
+
+    use super::*;
+    use crate::{clock::Moment, geometry::Size, image::Format};
+
+    /// A letter for each thing captured: `f` a frame, `d` a damaged one, `x` a failure.
+    struct Scripted(Chars<'static>);
+
+    impl Source for Scripted {
+        fn next(&mut self) -> Result<Capture> {
+            Ok(match self.0.next() {
+                Some('f') => Capture::Frame(Frame::new(Format::rgb(Size::new(1, 1)), [0; 3], Moment::now())?),
+                Some('d') => Capture::Damaged,
+                Some(_) => bail!("unplugged"),
+                None => Capture::End,
+            })
+        }
+    }
+
+    struct Rig<'a> {
+        openings: std::slice::Iter<'a, &'static str>,
+        stop: &'a AtomicBool,
+        seen: Vec<String>,
+    }
+
+    impl Surroundings for Rig<'_> {
+        fn open(&mut self) -> Result<Box<dyn Source>> {
+            self.stop.store(self.openings.len() == 0, Ordering::Relaxed);
+            Ok(Box::new(Scripted(self.openings.next().unwrap_or(&"").chars())))
+        }
+
+        fn frame(&mut self, number: u64, _: Frame) {
+            self.seen.push(format!("#{number}"));
+        }
+
+        fn lost(&mut self, _: &str) {
+            self.seen.push("lost".into());
+        }
+
+        fn wait(&mut self, time: Duration) {
+            self.seen.push(time.as_millis().to_string());
+        }
+    }
+
+    fn play(source: &str, openings: &[&'static str]) -> (bool, String) {
+        let camera = Camera { name: "cam0".into(), address: Address::parse(source, Path::new("")).unwrap() };
+        let stop = AtomicBool::new(false);
+        let mut rig = Rig { openings: openings.iter(), stop: &stop, seen: Vec::new() };
+        (run(&camera, &mut rig, &stop).is_ok(), rig.seen.join(" "))
+    }
+
+    #[test]
+    fn a_camera_is_retried_with_back_off_and_keeps_counting() {
+        let (ended_well, seen) = play("rtsp://cam", &["x", "x", "x", "x", "x", "fdfx", "f"]);
+        assert!(ended_well);
+        assert_eq!(seen, "lost 100 lost 200 lost 400 lost 800 lost 1000 #0 #2 lost 100 #3 lost 100");
+    }
+
+    #[test]
+    fn a_camera_with_only_damaged_frames_is_lost() {
+        assert_eq!(play("csi://0", &[("d".repeat(100) + "f").leak()]).1, "lost 100");
+    }
+
+    #[test]
+    fn a_file_ends_or_fails_and_is_not_retried() {
+        assert_eq!(play("drive.mp4", &["ff", "f"]), (true, "#0 #1".into()));
+        assert_eq!(play("drive.mp4", &["fx", "f"]), (false, "#0".into()));
+    }
+}

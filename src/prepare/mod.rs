@@ -1,0 +1,75 @@
+//! From a frame in any layout to the model's input: letterboxed, planar RGB.
+
+mod scaler;
+mod taps;
+
+pub use scaler::{Scaler, Target};
+
+use crate::{
+    geometry::{Rect, Size},
+    image::{Colour, Format, Pixels},
+};
+
+/// The grey around a letterboxed picture, in training and in use.
+pub const PADDING: u8 = 114;
+
+/// How a picture sits in the model's input: scaled to fit, and centred.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Letterbox {
+    pub source: Size,
+    scaled: Size,
+    origin: (usize, usize),
+}
+
+impl Letterbox {
+    pub fn new(source: Size, input: Size) -> Self {
+        let scaled = source.scaled(source.scale_to_fit(input));
+        Self { source, scaled, origin: ((input.width - scaled.width) / 2, (input.height - scaled.height) / 2) }
+    }
+
+    /// The size of the picture within the input.
+    pub fn scaled(&self) -> Size {
+        self.scaled
+    }
+
+    /// The part of the input that is picture, not padding.
+    pub fn content(&self) -> Rect {
+        let (x, y) = (self.origin.0 as f32, self.origin.1 as f32);
+        Rect::new(x, y, x + self.scaled.width as f32, y + self.scaled.height as f32)
+    }
+
+    pub fn to_source(&self, rect: Rect) -> Rect {
+        rect.mapped(self.content(), self.source.rect()).intersection(self.source.rect())
+    }
+
+    pub fn to_input(&self, rect: Rect) -> Rect {
+        rect.mapped(self.source.rect(), self.content())
+    }
+}
+
+/// Makes model inputs, keeping its filter tables while the frames keep their format.
+pub struct Preparer {
+    input: Size,
+    scaler: Option<(Format, Scaler)>,
+}
+
+impl Preparer {
+    pub fn new(input: Size) -> Self {
+        Self { input, scaler: None }
+    }
+
+    pub fn prepare(&mut self, pixels: Pixels, input: &mut Vec<u8>) -> Letterbox {
+        let format = *pixels.format();
+        let letterbox = Letterbox::new(format.size, self.input);
+        self.scaler.take_if(|(known, _)| *known != format);
+        let (_, scaler) =
+            self.scaler.get_or_insert_with(|| (format, Scaler::new(&format, format.size.rect(), letterbox.scaled)));
+        input.clear();
+        input.resize(3 * self.input.area(), PADDING);
+        scaler.run(pixels, format.colour.to(Colour::RGB), Target::planar(input, self.input, letterbox.origin));
+        letterbox
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,95 @@
+//! Each mistake gets one message that names the cause and the fix.
+
+mod common;
+
+use std::{fs, net::TcpListener, process::Output};
+
+use common::*;
+use hiproto_edge::model::Model;
+
+fn assert_fails(output: Output, words: &[&str]) {
+    let log = String::from_utf8_lossy(&output.stderr);
+    let errors: Vec<_> = log.lines().filter(|line| line.starts_with("error: ")).collect();
+    assert!(output.status.code() == Some(1) && errors.len() == 1 && !log.contains("panicked"), "{log}");
+    assert!(words.iter().all(|word| errors[0].contains(word)), "{words:?} in {log}");
+}
+
+#[test]
+fn a_model_that_cannot_be_used() {
+    let scratch = Scratch::new();
+    let model = Model::open(&project("models/road")).unwrap().onnx;
+    let changed = |from: &[u8], to: &[u8]| {
+        let at = model.windows(from.len()).rposition(|window| window == from).unwrap();
+        [&model[..at], to, &model[at + from.len()..]].concat()
+    };
+    for (name, bytes, reason) in [
+        ("empty.onnx", Vec::new(), "is empty"),
+        ("cut.onnx", model[..model.len() / 2].to_vec(), "cut short"),
+        ("picture.onnx", fs::read(scratch.path("known.jpg")).unwrap(), "not an ONNX file"),
+        ("foreign.onnx", changed(b"hiproto.format_version", b"someone.format_version"), "not a HiProto model"),
+        ("newer.onnx", changed(b"format_version\x12\x011", b"format_version\x12\x012"), "upgrade"),
+        ("damaged.onnx", changed(b"\"stride\":8", b"\"stride\":0"), "stride 0"),
+        ("mismatched.onnx", changed(b"\"tau\":4", b"\"tau\":5"), "shape"),
+        ("unrunnable.onnx", changed(b"\x04Conv", b"\x04Nope"), "Nope"),
+    ] {
+        fs::write(scratch.path(name), bytes).unwrap();
+        assert_fails(scratch.run(&["detect", "known.jpg", "--model", name]), &[name, reason]);
+    }
+    assert_fails(scratch.run(&["detect", "known.jpg", "--model", "."]), &["detector.onnx", "No such file"]);
+    fs::File::create(scratch.path("huge.onnx")).unwrap().set_len(2 << 30).unwrap();
+    assert_fails(scratch.run(&["detect", "known.jpg", "--model", "huge.onnx"]), &["huge.onnx", "limit"]);
+}
+
+#[test]
+fn a_runtime_that_is_missing_or_is_something_else() {
+    let scratch = Scratch::new();
+    for library in ["absent.so", "known.jpg"] {
+        assert_fails(
+            scratch.run(&["detect", "known.jpg", "--onnxruntime", library]),
+            &[library, "pip install onnxruntime"],
+        );
+    }
+}
+
+#[test]
+fn a_provider_asked_for_by_name_has_no_fallback() {
+    for provider in ["tensorrt", "cuda"] {
+        let scratch = Scratch::new();
+        let output = scratch
+            .command(PROGRAM)
+            .args(["detect", "known.jpg", "--provider", provider])
+            .env("CUDA_VISIBLE_DEVICES", "")
+            .output();
+        assert_fails(output.unwrap(), &[provider, "--provider auto"]);
+    }
+}
+
+#[test]
+fn a_port_in_use() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    assert_fails(Scratch::new().run(&["--camera", "sample.avi", "--rtsp", &address]), &[&address, "in use", "--rtsp"]);
+}
+
+#[test]
+fn a_source_or_events_file_that_cannot_be_used() {
+    let scratch = Scratch::new();
+    fs::write(scratch.path("notes.mp4"), "not a video, only some words about one").unwrap();
+    let run = |camera: &str, events: &str| scratch.run(&["--rtsp", "off", "--camera", camera, "--events", events]);
+    assert_fails(run("absent.mp4", "-"), &["absent.mp4", "No such file"]);
+    assert_fails(run("notes.mp4", "-"), &["notes.mp4"]);
+    assert_fails(run("gst:nosuchsrc", "-"), &["nosuchsrc"]);
+    assert_fails(run("sample.avi", "absent/events.jsonl"), &["absent/events.jsonl"]);
+}
+
+#[test]
+fn a_config_with_a_mistake() {
+    let scratch = Scratch::new();
+    for (config, words) in [
+        ("loop = true\nmin_scor = 0.5", ["min_scor", "line 2"]),
+        ("built_in_model = false", ["built_in_model", "--model"]),
+    ] {
+        fs::write(scratch.path("van.toml"), config).unwrap();
+        assert_fails(scratch.run(&["--config", "van.toml"]), &words);
+    }
+}

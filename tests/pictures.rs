@@ -1,0 +1,146 @@
+//! `detect` on still pictures.
+
+mod common;
+
+use std::fs;
+
+use common::*;
+use serde_json::Value;
+
+#[test]
+fn the_built_in_model_gives_its_known_detections_with_their_evidence() {
+    let events = Scratch::new().events(&["detect", "known.jpg", "--device", "van-12", "--provider", "cpu"]);
+    let [event] = &events[..] else { panic!("{events:?}") };
+    assert_finds_the_walkers(event, KNOWN_FRAME);
+    let known: Value = serde_json::from_str(&fs::read_to_string(project("models/road/known.json")).unwrap()).unwrap();
+    assert_same_detections(&known, event, 0.001);
+
+    let expected = serde_json::json!({
+        "device": "van-12", "source": "known.jpg", "frame": 0, "width": 768, "height": 576,
+        "release": null, "provider": "cpu", "precision": "fp32", "enhanced": false,
+    });
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(event.get(key), Some(value), "{key}");
+    }
+    assert!(event["model"].as_str().unwrap().starts_with("road@"));
+    assert!(event["time"].as_str().unwrap().parse::<jiff::Timestamp>().is_ok() && event["mono_ns"].is_u64());
+
+    // The evidence is the score itself, less the bias.
+    let metadata = hiproto_edge::model::Model::open(&project("models/road")).unwrap().metadata;
+    for found in event["detections"].as_array().unwrap() {
+        let why = &found["explanation"];
+        let class = metadata.classes.iter().position(|class| found["class"] == **class).unwrap();
+        let bias = metadata.levels[why["level"].as_u64().unwrap() as usize - 1].biases[class];
+        let score = found["score"].as_f64().unwrap() as f32;
+        let response = hiproto_edge::decode::sigmoid((score / (1.0 - score)).ln() - bias);
+        assert!((why["prototype"].as_f64().unwrap() as f32 - response).abs() < 1e-3, "{found}");
+        assert_ne!(why["runner_up"]["class"], found["class"]);
+        assert!((0.2..=1.0).contains(&why["focus"].as_f64().unwrap()), "{found}");
+    }
+}
+
+#[test]
+fn pictures_are_read_as_people_have_them() {
+    let scratch = Scratch::new();
+    scratch.shell(
+        "mkdir -p 'my photos/2026/grey' 'my photos/.thumbnails' && cd 'my photos'
+         convert ../known.jpg UPPER.PNG
+         convert ../known.jpg -quality 95 2026/web.WebP
+         convert ../known.jpg PNG48:deep.png
+         convert ../known.jpg PNG32:alpha.png
+         convert ../known.jpg PNG:png-named.jpg
+         convert ../known.jpg -interlace JPEG progressive.jpeg
+         convert ../known.jpg -colorspace CMYK cmyk.JPG
+         convert ../known.jpg -colorspace Gray 2026/grey/grey.jpg
+         convert ../known.jpg -rotate -90 ../turned.jpg
+         touch notes.txt ._UPPER.PNG .thumbnails/small.jpg",
+    );
+    let turned = fs::read(scratch.path("turned.jpg")).unwrap();
+    let exif_turn_right = b"\xff\xe1\0\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+    fs::write(scratch.path("my photos/phone.jpg"), [&turned[..2], exif_turn_right, &turned[2..]].concat()).unwrap();
+
+    let events = scratch.events(&["detect", "known.jpg", "my photos", "--out", "out"]);
+    assert_eq!(events.len(), 10);
+    for event in &events[1..] {
+        let name = event["source"].as_str().unwrap().strip_prefix("my photos/").unwrap();
+        assert_finds_the_walkers(event, KNOWN_FRAME);
+        if !name.contains("grey") {
+            assert_same_detections(&events[0], event, 0.06);
+        }
+        assert_shows_heat(&scratch.path("out").join(name));
+    }
+}
+
+#[test]
+fn nothing_is_found_in_pixels_that_are_transparent() {
+    let scratch = Scratch::new();
+    scratch.shell("convert known.jpg -alpha set -channel A -evaluate set 0 PNG32:clear.png");
+    assert_eq!(detections(&scratch.events(&["detect", "clear.png"])[0]), []);
+}
+
+#[test]
+fn one_bad_file_does_not_stop_the_rest() {
+    let scratch = Scratch::new();
+    scratch.shell(
+        "mkdir in && cp known.jpg in/a.jpg && cp known.jpg in/z.jpg && touch in/empty.jpg in/empty.mp4
+         echo words > in/text.png && echo words > in/text.mp4 && echo words > in/phone.heic
+         head -c 30000 known.jpg > in/cut.jpg && convert known.jpg whole.png && head -c 30000 whole.png > in/cut.png",
+    );
+    let output = scratch.run(&["detect", "in", "absent.jpg", "--out", "out"]);
+    assert_eq!(output.status.code(), Some(1));
+    let events = parse_lines(&String::from_utf8_lossy(&output.stdout));
+    assert_eq!(events.iter().map(|event| &event["source"]).collect::<Vec<_>>(), ["in/a.jpg", "in/z.jpg"]);
+    let log = String::from_utf8_lossy(&output.stderr);
+    for name in ["empty.jpg", "empty.mp4", "text.png", "text.mp4", "phone.heic", "cut.jpg", "cut.png", "absent.jpg"] {
+        assert_eq!(
+            log.lines().filter(|line| line.starts_with("error: ") && line.contains(name)).count(),
+            1,
+            "{name} in {log}"
+        );
+    }
+    assert_eq!(scratch.shell("ls out"), "a.jpg\nz.jpg\n");
+}
+
+#[test]
+fn outputs_overwrite_neither_inputs_nor_each_other() {
+    let scratch = Scratch::new();
+    scratch.shell("mkdir a b && cp known.jpg a/ && cp known.jpg b/");
+    scratch.events(&["detect", "a", "b", "--out", "a/out"]);
+    assert_eq!(scratch.events(&["detect", "a", "b", "--out", "a/out"]).len(), 2, "earlier outputs are not inputs");
+    assert_eq!(scratch.shell("ls a/out"), "known-2.jpg\nknown.jpg\n");
+    assert!(!scratch.run(&["detect", "b", "--out", "a/../b"]).status.success());
+    scratch.shell("cmp known.jpg b/known.jpg");
+}
+
+#[test]
+fn explain_chooses_what_is_drawn() {
+    let scratch = Scratch::new();
+    scratch.shell("convert known.jpg known.png");
+    let draw = |explain| {
+        scratch.events(&["detect", "known.png", "--explain", explain, "--out", explain]);
+        image::open(scratch.path(explain).join("known.png")).unwrap().into_rgb8()
+    };
+    let boxes_only = draw("off");
+    assert!(share_of_pink(&boxes_only, middle_of(first_walker())) < 0.3);
+    assert!(share_of_pink(&boxes_only, first_walker()) > 0.02);
+    let levels = draw("levels");
+    assert_eq!(levels.dimensions(), (1024, 576));
+    assert_shows_heat(&scratch.path("levels/known.png"));
+    let panel = |level: f32| hiproto_edge::geometry::Rect::new(768.0, 192.0 * level, 1024.0, 192.0 * (level + 1.0));
+    assert!(
+        (0..3)
+            .any(|level| share_of_pink(&levels, middle_of(first_walker()).mapped(KNOWN_FRAME, panel(level as f32)))
+                > 0.3)
+    );
+}
+
+#[test]
+fn min_score_filters_and_tiny_or_thin_pictures_are_fine() {
+    let scratch = Scratch::new();
+    let found = |score| detections(&scratch.events(&["detect", "known.jpg", "--min-score", score])[0]).len();
+    assert!(found("1") == 0 && found("0.5") < found("0.05") && found("0") == 300);
+    scratch.shell(
+        "mkdir odd; for size in 1x1 3x2000 2000x1 17x9; do convert known.jpg -resize $size! odd/$size.png; done",
+    );
+    assert_eq!(scratch.events(&["detect", "odd", "--min-score", "0", "--explain", "levels", "--out", "out"]).len(), 4);
+}

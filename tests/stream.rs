@@ -1,0 +1,147 @@
+//! The daemon, with ffmpeg as its viewer.
+
+mod common;
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use common::*;
+use serde_json::Value;
+
+/// A second of the known picture.
+fn with_clip() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.shell("ffmpeg -v error -framerate 10 -loop 1 -i known.jpg -t 1 -pix_fmt yuv420p -crf 12 clip.mp4");
+    scratch
+}
+
+fn view(url: &str, transport: &str, file: &str) -> String {
+    format!(
+        "timeout 60 ffmpeg -v error -xerror -y -rtsp_transport {transport} -analyzeduration 0 -fpsprobesize 0 -i {url} -frames:v 5 -update 1 {file}"
+    )
+}
+
+fn frames(events: &[Value], camera: &str) -> Vec<u64> {
+    events.iter().filter(|event| event["camera"] == camera).filter_map(|event| event["frame"].as_u64()).collect()
+}
+
+#[test]
+fn viewers_over_tcp_and_udp_see_the_overlay_and_sigterm_ends_it_cleanly() {
+    let scratch = with_clip();
+    let mut daemon = scratch.daemon(&["--camera", "clip.mp4", "--loop"]);
+    let url = daemon.url("cam0");
+    scratch.shell(&format!("{} & {} && wait $!", view(&url, "tcp", "tcp.png"), view(&url, "udp", "udp.png")));
+    assert_shows_heat(&scratch.path("tcp.png"));
+    assert_shows_heat(&scratch.path("udp.png"));
+    wait_for("the clip to repeat", || frames(&scratch.events_so_far(), "cam0").into_iter().find(|&frame| frame > 20));
+
+    daemon.process.signal("TERM");
+    assert!(daemon.process.wait().success(), "{}", scratch.read("log"));
+    let events = parse_lines(&scratch.read("events.jsonl"));
+    assert!(frames(&events, "cam0").is_sorted_by(|a, b| a < b));
+    events.iter().for_each(|event| assert_finds_the_walkers(event, KNOWN_FRAME));
+}
+
+#[test]
+fn a_stalled_viewer_holds_up_nobody_else() {
+    let scratch = Scratch::new();
+    // Noise makes frames large enough to fill the stalled viewer's buffers at once.
+    let daemon =
+        scratch.daemon(&["--camera", "gst:videotestsrc is-live=true pattern=snow ! video/x-raw,width=640,height=360"]);
+    let url = daemon.url("cam0");
+    let mut ffmpeg = scratch.command("ffmpeg");
+    ffmpeg.args([
+        "-v",
+        "error",
+        "-rtsp_transport",
+        "tcp",
+        "-analyzeduration",
+        "0",
+        "-i",
+        &url,
+        "-c",
+        "copy",
+        "stalled.h264",
+    ]);
+    let stalled = Running(ffmpeg.spawn().unwrap());
+    wait_for("the first viewer", || scratch.path("stalled.h264").exists().then_some(()));
+    stalled.signal("STOP");
+    let before = scratch.events_so_far().len();
+    wait_for("detection to go on", || (scratch.events_so_far().len() > before + 250).then_some(()));
+    scratch.shell(&view(&url, "tcp", "second.png"));
+    assert_eq!(image::image_dimensions(scratch.path("second.png")).unwrap(), (640, 360));
+}
+
+#[test]
+fn files_play_to_their_end_under_their_names() {
+    let scratch = with_clip();
+    let config = "rtsp = 'off'\nevents = '-'\n[[camera]]\nname = 'front'\nsource = 'clip.mp4'\n[[camera]]\nsource = 'gst:videotestsrc num-buffers=7'";
+    fs::write(scratch.path("van.toml"), config).unwrap();
+    let events = scratch.events(&["--config", "van.toml"]);
+    assert_eq!((frames(&events, "front").last(), frames(&events, "cam1").last()), (Some(&9), Some(&6)));
+}
+
+#[test]
+fn frames_that_come_too_fast_are_skipped_and_show_as_gaps() {
+    let camera = "gst:videotestsrc num-buffers=300 pattern=black ! video/x-raw,width=64,height=48,framerate=100000/1";
+    let seen = frames(&Scratch::new().events(&["--camera", camera, "--rtsp", "off", "--events", "-"]), "cam0");
+    assert!(seen.len() < 300 && seen.last() == Some(&299), "{seen:?}");
+}
+
+#[test]
+fn an_ip_camera_is_lost_shown_as_a_card_and_found_again_without_leaking_its_password() {
+    let camera_side = with_clip();
+    fs::write(camera_side.path("camera.toml"), "password = 'hunter2'\nmin_score = 1.0").unwrap();
+    let start_camera = |address: &str| {
+        camera_side.daemon(&["--camera", "clip.mp4", "--loop", "--config", "camera.toml", "--rtsp", address])
+    };
+    let camera = start_camera("127.0.0.1:0");
+    let address = format!("127.0.0.1:{}", camera.port);
+
+    let scratch = Scratch::new();
+    let daemon = scratch.daemon(&["--camera", &format!("rtsp://viewer:hunter2@{address}/cam0")]);
+    let last_with =
+        |key: &str| wait_for(key, || scratch.events_so_far().pop().filter(|event| event.get(key).is_some()));
+    assert_finds_the_walkers(&last_with("detections"), KNOWN_FRAME);
+    drop(camera);
+    let lost = last_with("status");
+    assert!(lost["status"] == "lost" && lost.get("detections").is_none(), "{lost}");
+    scratch.shell(&view(&daemon.url("cam0"), "tcp", "card.png"));
+    let card = image::open(scratch.path("card.png")).unwrap().into_luma8();
+    assert!(
+        card.iter().filter(|&&value| value < 40).count() > card.len() * 9 / 10 && card.iter().any(|&value| value > 200)
+    );
+
+    let _camera = start_camera(&address);
+    assert_finds_the_walkers(&last_with("detections"), KNOWN_FRAME);
+    assert!(!(scratch.read("log") + &scratch.read("events.jsonl")).contains("hunter2"));
+}
+
+#[test]
+fn beyond_loopback_a_viewer_needs_the_generated_password() {
+    let scratch = with_clip();
+    let daemon = scratch.daemon(&["--camera", "clip.mp4", "--loop", "--rtsp", "0.0.0.0:0"]);
+    let password = scratch.read("state/password").trim().to_owned();
+    assert_eq!(fs::metadata(scratch.path("state/password")).unwrap().permissions().mode() & 0o777, 0o600);
+    let as_user = |login: &str| view(&daemon.url("cam0").replace("://", &format!("://{login}")), "tcp", "seen.png");
+    for login in ["", "viewer:wrong@"] {
+        assert!(scratch.shell(&format!("! {} 2>&1", as_user(login))).contains("401"));
+    }
+    scratch.shell(&as_user(&format!("viewer:{password}@")));
+    assert!(password.len() == 32 && !scratch.read("log").contains(&password));
+}
+
+#[test]
+fn a_full_disk_is_reported_once_and_does_not_stop_the_run() {
+    let output = with_clip().run(&["--camera", "clip.mp4", "--rtsp", "off", "--events", "/dev/full"]);
+    assert!(output.status.success());
+    assert_eq!(String::from_utf8_lossy(&output.stderr).matches("No space left").count(), 1);
+}
+
+#[test]
+fn events_are_appended_after_a_line_torn_by_a_power_cut() {
+    let scratch = with_clip();
+    fs::write(scratch.path("events.jsonl"), "{\"frame\":1}\n{\"fra").unwrap();
+    scratch.events(&["--camera", "clip.mp4", "--rtsp", "off", "--events", "events.jsonl"]);
+    let text = scratch.read("events.jsonl");
+    assert_eq!(frames(&parse_lines(text.strip_prefix("{\"frame\":1}\n{\"fra\n").unwrap()), "cam0").last(), Some(&9));
+}

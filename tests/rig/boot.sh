@@ -24,9 +24,10 @@ modprobe --dirname "$kernel" --set-version "$version" --show-depends --all virti
 cp "$2" "$folder/script.sh"
 (cd "$initramfs" && find . | cpio --quiet -o -H newc) >"$folder/initramfs.cpio"
 
-# Software emulation, so that it also runs where KVM is absent or nested.
-timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 1024 -nodefaults -display none -serial stdio -no-reboot \
-    -kernel "$kernel/boot/vmlinuz-$version" -initrd "$folder/initramfs.cpio" -append 'console=ttyS0 quiet panic=-1 mitigations=off' \
+# Software emulation, so that it also runs where KVM is absent or nested. A processor without
+# AVX is the quicker one to emulate.
+timeout 900 qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 2 -m 1024 -nodefaults -display none -serial stdio -no-reboot \
+    -kernel "$kernel/boot/vmlinuz-$version" -initrd "$folder/initramfs.cpio" -append 'console=ttyS0 loglevel=1 panic=-1 mitigations=off' \
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
     -virtfs "local,path=${folder//,/,,},mount_tag=work,security_model=none" </dev/null
 [ "$(cat "$folder/exit-status")" = 0 ]

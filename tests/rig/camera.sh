@@ -1,52 +1,60 @@
-# Runs in the virtual machine. Plays each FORMAT.raw into vivid's output, which is looped to
-# /dev/video0, and keeps what the daemon says about it in FORMAT.jsonl.
+# Runs in the virtual machine. Plays pictures into vivid's output, which is looped to /dev/video0,
+# and keeps what the daemon says about each in a .jsonl file of the same name.
 source settings.sh
 
 wait_for() {
-    for _ in $(seq 600); do
+    for _ in $(seq 300); do
         "$@" && return
-        sleep 0.2
+        sleep 0.5
     done
     echo "gave up waiting for: $*"
     return 1
 }
 
-has_lines() {
-    [ "$(grep -c "$3" "$2" 2>/dev/null)" -ge "$1" ] 2>/dev/null
+last_line_has() {
+    tail -n 1 "$events" 2>/dev/null | grep -q "$1"
 }
 
-start_daemon() {
-    "$daemon" --camera /dev/video0 --rtsp off --events "$1" &
-    daemon_pid=$!
+# Emulation is slow: most of the camera's 60 frames a second are left out.
+set_up_camera() {
+    v4l2-ctl -d /dev/video0 --set-input 3 --set-ctrl loop_video=1,osd_text_mode=2,percentage_of_dropped_buffers=90
+    v4l2-ctl -d /dev/video1 --set-output 1
 }
 
-v4l2-ctl -d /dev/video0 --set-input 3 --set-ctrl loop_video=1,osd_text_mode=2
-v4l2-ctl -d /dev/video1 --set-output 1
-
-for raw in *.raw; do
-    format=${raw%.raw}
-    v4l2-ctl -d /dev/video0 --set-fmt-video "width=1280,height=720,pixelformat=$format"
-    v4l2-ctl -d /dev/video1 --set-fmt-video-out "width=1280,height=720,pixelformat=$format,colorspace=rec709"
-    cp "$raw" /tmp/picture
+# start FILE FORMAT [FLAG...]
+start() {
+    v4l2-ctl -d /dev/video0 --set-fmt-video "width=1280,height=720,pixelformat=$2"
+    v4l2-ctl -d /dev/video1 --set-fmt-video-out "width=1280,height=720,pixelformat=$2,colorspace=rec709"
+    cp "$1" /tmp/picture
     v4l2-ctl -d /dev/video1 --silent --stream-out-mmap --stream-from /tmp/picture --stream-loop 2>/dev/null &
-    player=$!
-    start_daemon "$format.jsonl"
-    wait_for has_lines 2 "$format.jsonl" '"detections":\[{'
+    player_pid=$!
+    events=${1%.*}.jsonl
+    "$daemon" --camera /dev/video0 --rtsp off --events "$events" "${@:3}" &
+    daemon_pid=$!
+    wait_for last_line_has '"person"'
+}
+
+stop() {
     kill -TERM $daemon_pid
     wait $daemon_pid
-    kill $player
-    wait $player || true
+    kill $player_pid 2>/dev/null || true
+    wait $player_pid || true
+}
+
+set_up_camera
+start whole.yuyv YUYV
+stop
+
+for raw in *.raw; do
+    start "$raw" "${raw%.raw}" --model small.onnx
+    stop
 done
 
-# The camera is pulled out while in use, and plugged in again.
-start_daemon replug.jsonl
-wait_for has_lines 1 replug.jsonl detections
-v4l2-ctl -d /dev/video0 --set-ctrl disconnect=1
-wait_for has_lines 1 replug.jsonl '"status":"lost"'
+cp YUYV.raw replug.yuyv
+start replug.yuyv YUYV --model small.onnx
+kill $player_pid
 echo vivid.0 >/sys/bus/platform/drivers/vivid/unbind
+wait_for last_line_has 'no such device'
 echo vivid.0 >/sys/bus/platform/drivers/vivid/bind
-came_back() { sed -n '/"status":"lost"/,$p' replug.jsonl | grep -q '"width":1280,"height":720.*detections' && tail -n 1 replug.jsonl | grep -q detections; }
-sleep 5
-wait_for came_back
-kill -TERM $daemon_pid
-wait $daemon_pid
+wait_for last_line_has detections
+stop

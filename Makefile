@@ -2,7 +2,7 @@
 SETUP := scripts/setup.sh
 CAMERA ?= $(if $(wildcard /dev/video0),/dev/video0,.deps/sample.avi)
 
-.PHONY: run build test lint bench daemon trainer
+.PHONY: run build test lint bench bench-training daemon trainer
 
 run: daemon
 	@$(SETUP) clip
@@ -36,3 +36,7 @@ lint:
 bench: daemon
 	@$(SETUP) clip peer
 	.deps/peer/bin/python bench/compare.py $(if $(CLIP),--clip '$(CLIP)') $(ARGS)
+
+bench-training: trainer
+	@$(SETUP) peer
+	.deps/peer/bin/python bench/training.py '$(or $(DATA),$(error give DATA=path/to/data.yaml))' $(ARGS)

@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
@@ -8,7 +8,7 @@ use clap::{Parser, Subcommand};
 use crate::{
     config::{Config, Settings},
     infer::runtime,
-    model::Model,
+    model::{ENHANCED_FILE, Graphs, Model},
     pipeline,
 };
 
@@ -37,12 +37,18 @@ enum Command {
     },
 }
 
+/// The graphs that run when no model is named.
+pub struct BuiltIn {
+    pub detector: &'static [u8],
+    pub enhanced: &'static [u8],
+}
+
 /// # Safety
 /// No other thread may be running yet.
-pub unsafe fn run(built_in_model: &'static [u8]) -> Result<()> {
+pub unsafe fn run(built_in: BuiltIn) -> Result<()> {
     let cli = Cli::parse();
     let config = Config::new(cli.settings, cli.config.as_deref())?;
-    let model = Arc::new(open_model(&config, built_in_model)?);
+    let model = open_model(&config, built_in)?;
     // SAFETY: the caller's promise.
     unsafe { runtime::load(config.onnxruntime.as_deref())? };
     match cli.command {
@@ -51,11 +57,14 @@ pub unsafe fn run(built_in_model: &'static [u8]) -> Result<()> {
     }
 }
 
-fn open_model(config: &Config, built_in: &'static [u8]) -> Result<Model> {
+fn open_model(config: &Config, built_in: BuiltIn) -> Result<Graphs> {
     if let Some(path) = &config.model {
-        return Model::open(path);
+        return Graphs::open(path, config.enhance);
     }
     ensure!(config.built_in_model, "no model is named and `built_in_model` is false; give --model");
     log::info!("using the built-in model, whose weights are for research and evaluation only; --model names another");
-    Model::from_onnx(built_in.into(), "built into this program".into())
+    Graphs::choose(config.enhance, |file| {
+        let onnx = if file == ENHANCED_FILE { built_in.enhanced } else { built_in.detector };
+        Model::from_onnx(onnx.into(), format!("{file}, built into this program"))
+    })
 }

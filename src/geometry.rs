@@ -23,7 +23,11 @@ impl Size {
     }
 
     pub fn rect(self) -> Rect {
-        Rect::new(0.0, 0.0, self.width as f32, self.height as f32)
+        self.rect_at((0, 0))
+    }
+
+    pub fn rect_at(self, (x, y): (usize, usize)) -> Rect {
+        Rect::new(x as f32, y as f32, (x + self.width) as f32, (y + self.height) as f32)
     }
 
     /// The largest factor by which this size can be scaled and still fit in `bounds`.

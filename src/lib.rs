@@ -1,6 +1,6 @@
 //! Road-user detection that shows the evidence behind every box.
 //!
-//! A frame travels `capture` → [`prepare`] → [`infer`] → [`decode`] → `events`, `overlay` → `encode`.
+//! A frame travels `capture` → [`prepare`] → [`infer`] → [`decode`] → `events`, [`overlay`] → `encode`.
 //! Without the `daemon` feature only the middle remains, which the trainer uses to score a model
 //! exactly as a vehicle would run it.
 
@@ -12,6 +12,8 @@ pub mod infer;
 mod limits;
 pub mod logging;
 pub mod model;
+pub mod overlay;
+pub mod pool;
 pub mod prepare;
 
 #[cfg(feature = "daemon")]
@@ -29,8 +31,4 @@ mod events;
 #[cfg(feature = "daemon")]
 mod gst;
 #[cfg(feature = "daemon")]
-mod overlay;
-#[cfg(feature = "daemon")]
 mod pipeline;
-#[cfg(feature = "daemon")]
-mod pool;

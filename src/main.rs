@@ -1,10 +1,18 @@
 use std::process::ExitCode;
 
+use hiproto_edge::{
+    cli::{self, BuiltIn},
+    logging,
+};
+
 /// Embedded here and not in the library, so that the trainer does not need its own output to compile.
-static BUILT_IN_MODEL: &[u8] = include_bytes!("../models/road/detector.onnx");
+const BUILT_IN: BuiltIn = BuiltIn {
+    detector: include_bytes!("../models/road/detector.onnx"),
+    enhanced: include_bytes!("../models/road/enhanced.onnx"),
+};
 
 fn main() -> ExitCode {
-    hiproto_edge::logging::init();
+    logging::init();
     // SAFETY: no thread has been started.
-    hiproto_edge::logging::exit_code(unsafe { hiproto_edge::cli::run(BUILT_IN_MODEL) })
+    logging::exit_code(unsafe { cli::run(BUILT_IN) })
 }

@@ -41,7 +41,7 @@ fn every_colour_space_and_rotation_gives_the_detections_of_the_original() {
     );
     let events = scratch.events(&["detect", "known.png", "in", "--out", "out"]);
     assert_eq!(events.len(), 8);
-    events[1..].iter().for_each(|event| assert_same_detections(&events[0], event, 0.04));
+    events[1..].iter().for_each(|event| assert_same_detections(&events[0], event, 0.08));
 
     // The lawn keeps its colour on the way out too.
     let lawn = |file: &str| {

@@ -2,11 +2,14 @@
 
 mod checkpoint;
 mod data;
+mod degrade;
 mod eval;
+mod label;
 mod loss;
 mod network;
 mod onnx;
 mod optimiser;
+mod parallel;
 mod recipe;
 mod train;
 
@@ -21,19 +24,23 @@ use hiproto_edge::{infer::runtime, logging};
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// The ONNX Runtime library, for `onnx` and `eval` [default: searched for]
+    /// The ONNX Runtime library [default: searched for]
     #[arg(long, global = true, value_name = "FILE")]
     onnxruntime: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Train a detector on pictures with YOLO labels
+    /// Train a detector on labelled pictures
     Train(train::Train),
     /// Write a run as a model for the daemon
     Onnx(onnx::Export),
     /// Score a model on a data set's validation pictures
     Eval(eval::Eval),
+    /// Have a teacher model label pictures and videos
+    Label(label::Label),
+    /// Copy a data set with fog or darkness added
+    Degrade(degrade::Degrade),
 }
 
 fn main() -> ExitCode {
@@ -45,7 +52,14 @@ fn run(cli: Cli) -> Result<()> {
     // SAFETY: called before this program starts a thread.
     let load_runtime = || unsafe { runtime::load(cli.onnxruntime.as_deref()) };
     match cli.command {
-        Command::Train(train) => train.run(),
+        Command::Train(train) => {
+            // Only the report's scores need it.
+            load_runtime().unwrap_or_else(|error| log::warn!("{error:#}"));
+            train.run()
+        }
+        Command::Label(label) if label.model.is_some() => load_runtime().and_then(|()| label.run()),
+        Command::Label(label) => label.run(),
+        Command::Degrade(degrade) => degrade.run(),
         Command::Onnx(export) => load_runtime().and_then(|()| export.run()),
         Command::Eval(eval) => load_runtime().and_then(|()| eval.run()),
     }

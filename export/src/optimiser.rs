@@ -1,15 +1,16 @@
-//! Muon for the weight matrices and Adam for the rest. libtorch's optimisers cannot be saved from
-//! Rust, and a run must resume exactly.
+//! Muon for the weight matrices and Adam for the rest, or the paper's SGD. libtorch's optimisers
+//! cannot be saved from Rust, and a run must resume exactly.
 
 use tch::{Kind, Tensor};
 
 use crate::{
     network::weights::{Weights, is_pretrained},
-    recipe::Recipe,
+    recipe::{Optimiser, Recipe},
 };
 
 const GRADIENT_CLIP: f64 = 10.0;
 const MUON_MOMENTUM: f64 = 0.9;
+const SGD_MOMENTUM: f64 = 0.937;
 const ADAM_BETAS: [f64; 2] = [0.9, 0.99];
 
 /// Updates `weights` from `gradients`, given in the order of [`Weights::learnt`]. `moments` is
@@ -24,7 +25,9 @@ pub fn step(
 ) {
     let _no_grad = tch::no_grad_guard();
     let norm = Tensor::stack(&gradients.iter().map(Tensor::norm).collect::<Vec<_>>(), 0).norm();
-    let clip = (norm.reciprocal() * GRADIENT_CLIP).clamp_max(1.0);
+    // The paper's SGD settings are for a loss that is summed over the batch.
+    let scale = if recipe.optimiser == Optimiser::Sgd { recipe.batch as f64 } else { 1.0 };
+    let clip = (norm.reciprocal() * GRADIENT_CLIP).clamp_max(scale);
     for ((name, tensor), gradient) in weights.learnt().zip(gradients) {
         let gradient = gradient * &clip;
         let mut moment = |which: &str| {
@@ -32,12 +35,18 @@ pub fn step(
         };
         let is_output = name.contains(".prototypes.") || name.contains(".bins.");
         let is_hidden = tensor.dim() == 4 && !is_output;
-        let direction = if is_hidden && tensor.size()[1] > 1 {
+        let direction = if recipe.optimiser == Optimiser::Sgd {
+            let mut velocity = moment("first");
+            velocity *= SGD_MOMENTUM;
+            velocity += &gradient;
+            gradient + velocity * SGD_MOMENTUM
+        } else if is_hidden && tensor.size()[1] > 1 {
             muon(&gradient, &mut moment("first"))
         } else {
             adam(&gradient, &mut [moment("first"), moment("second")], step)
         };
         let rate = schedule * recipe.learning_rate * if is_pretrained(name) { recipe.backbone_rate } else { 1.0 };
+        let rate = rate * if name.starts_with("enhancer.") { 1.0 } else { recipe.detector_rate };
         let mut tensor = tensor.shallow_clone();
         if is_hidden {
             tensor *= 1.0 - rate * recipe.weight_decay;

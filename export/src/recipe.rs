@@ -1,6 +1,7 @@
 //! A training run's settings. `docs/training.md` explains each key.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
 };
@@ -9,7 +10,10 @@ use anyhow::{Context, Result, ensure};
 use hiproto_edge::geometry::Size;
 use serde::{Deserialize, Serialize};
 
-use crate::network::{Architecture, check_input};
+use crate::{
+    data::Source,
+    network::{Architecture, Enhancer, Network, check_input, default_taus},
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -17,7 +21,15 @@ pub struct Recipe {
     pub name: String,
     pub version: u32,
     pub data: Option<PathBuf>,
+    pub rename: BTreeMap<String, String>,
+    pub holdout: Option<f64>,
+    pub unlabelled: Vec<String>,
+    /// The model's classes, if not all of the data's.
+    pub classes: Option<Vec<String>>,
+    pub extra: Vec<Source>,
     pub network: Architecture,
+    pub enhancer: Enhancer,
+    pub tau: Option<[usize; 3]>,
     /// The exported model's input. Objects are trained at the size they have in it.
     pub size: Size,
     /// The size of a training sample.
@@ -25,12 +37,20 @@ pub struct Recipe {
     pub batch: usize,
     pub epochs: Option<f64>,
     pub minutes: Option<f64>,
+    pub optimiser: Optimiser,
     pub learning_rate: f64,
+    /// The share of the learning rate that all but the enhancer gets.
+    pub detector_rate: f64,
     /// The share of the learning rate that pretrained layers get.
     pub backbone_rate: f64,
     pub weight_decay: f64,
     pub mosaic: f32,
+    pub close_ups: f32,
+    pub dark: f32,
+    pub fog: f32,
     pub rpc_weight: f64,
+    pub splgs: bool,
+    pub pr: Regulariser,
     pub precision: Precision,
     pub cache_gb: f64,
     pub checkpoint_seconds: u64,
@@ -45,23 +65,54 @@ pub enum Precision {
     Bf16,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Optimiser {
+    Muon,
+    Sgd,
+}
+
+/// The form of PR loss.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Regulariser {
+    Svd,
+    Cosine,
+    Pop,
+    None,
+}
+
 impl Default for Recipe {
     fn default() -> Self {
         Self {
             name: "custom".into(),
             version: 1,
             data: None,
+            rename: BTreeMap::new(),
+            holdout: None,
+            unlabelled: Vec::new(),
+            classes: None,
+            extra: Vec::new(),
             network: Architecture::Small,
+            enhancer: Enhancer::None,
+            tau: None,
             size: Size::new(640, 384),
             crop: Size::new(320, 256),
             batch: 16,
             epochs: None,
             minutes: None,
+            optimiser: Optimiser::Muon,
             learning_rate: 3e-3,
+            detector_rate: 1.0,
             backbone_rate: 0.3,
             weight_decay: 0.05,
             mosaic: 0.7,
+            close_ups: 0.15,
+            dark: 0.1,
+            fog: 0.1,
             rpc_weight: 4.0,
+            splgs: true,
+            pr: Regulariser::Svd,
             precision: Precision::Auto,
             cache_gb: 4.0,
             checkpoint_seconds: 60,
@@ -73,15 +124,33 @@ impl Default for Recipe {
 const DEFAULT_EPOCHS: f64 = 50.0;
 
 impl Recipe {
-    /// A relative `data` path is taken from the recipe's folder.
+    /// Relative paths are taken from the recipe's folder.
     pub fn read(path: &Path) -> Result<Self> {
         let read = || Ok::<Self, anyhow::Error>(toml::from_str(&fs::read_to_string(path)?)?);
         let mut recipe = read().with_context(|| format!("cannot read the recipe {}", path.display()))?;
-        recipe.data = recipe.data.map(|data| path.with_file_name("").join(data));
+        let folder = std::path::absolute(path)?.with_file_name("");
+        for data in recipe.data.iter_mut().chain(recipe.extra.iter_mut().map(|extra| &mut extra.data)) {
+            *data = folder.join(&data);
+        }
         Ok(recipe)
     }
 
+    pub fn main_source(&self) -> Option<Source> {
+        let (rename, unlabelled) = (self.rename.clone(), self.unlabelled.clone());
+        Some(Source { data: self.data.clone()?, rename, holdout: self.holdout, unlabelled, share: None })
+    }
+
+    pub fn network_for(&self, classes: Vec<String>) -> Network {
+        Network {
+            architecture: self.network,
+            enhancer: self.enhancer,
+            classes,
+            taus: self.tau.unwrap_or(default_taus(self.size)),
+        }
+    }
+
     pub fn check(&self) -> Result<()> {
+        ensure!(self.tau.iter().flatten().all(|tau| (1..=256).contains(tau)), "each `tau` must be from 1 to 256");
         check_input(self.size).context("`size`")?;
         check_input(self.crop).context("`crop`")?;
         ensure!((2..=4096).contains(&self.batch), "`batch` must be from 2 to 4096");
@@ -93,13 +162,23 @@ impl Recipe {
         }
         for (key, value) in [
             ("backbone_rate", self.backbone_rate),
+            ("detector_rate", self.detector_rate),
             ("weight_decay", self.weight_decay),
             ("rpc_weight", self.rpc_weight),
             ("cache_gb", self.cache_gb),
         ] {
             ensure!(value.is_finite() && value >= 0.0, "`{key}` must be 0 or more");
         }
-        ensure!((0.0..=1.0).contains(&self.mosaic), "`mosaic` must be from 0 to 1");
+        let holdout = self.holdout.unwrap_or(0.0) as f32;
+        for (key, share) in [
+            ("mosaic", self.mosaic),
+            ("close_ups", self.close_ups),
+            ("dark", self.dark),
+            ("fog", self.fog),
+            ("holdout", holdout),
+        ] {
+            ensure!((0.0..=1.0).contains(&share), "`{key}` must be from 0 to 1");
+        }
         Ok(())
     }
 

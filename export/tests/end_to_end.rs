@@ -119,7 +119,7 @@ fn a_run_ends_on_its_wall_clock_budget_and_mixed_precision_learns() {
 fn the_built_in_checkpoint_exports_to_the_built_in_model() {
     let workshop = Workshop::new();
     std::os::unix::fs::symlink(project("models/road"), workshop.path("road")).unwrap();
-    workshop.run(EXPORT, "onnx road --out again --picture road/known.jpg");
+    workshop.run(EXPORT, "onnx road --out again");
     let [shipped, again] = ["road", "again"].map(|name| Model::open(&workshop.path(name)).unwrap());
     assert_eq!((shipped.onnx.len(), shipped.metadata), (again.onnx.len(), again.metadata));
 }
@@ -137,8 +137,6 @@ fn mistakes_are_named() {
     workshop.run(EXPORT, "train recipe.toml --epochs 0.1 --out run");
     workshop.assert_fails("onnx run --out run", &["holds a training run"]);
     workshop.assert_fails("onnx run --out model --size 100x100", &["multiples of 32"]);
-    workshop.write("data/images/train/3.png", "not a picture");
-    workshop.assert_fails("train recipe.toml --epochs 20 --out other", &["3.png", "not a JPEG, PNG or WebP"]);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 pub use self::cameras::Camera;
 use self::values::{Listen, Off, Score};
-use crate::{infer::Provider, limits::read_limited, overlay::Explain};
+use crate::{infer::Provider, limits::read_limited, model::Enhance, overlay::Explain};
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 const DEFAULT_RTSP: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8554);
@@ -32,9 +32,9 @@ pub struct Settings {
     /// What runs the model [default: auto]
     #[arg(long, global = true, value_enum)]
     provider: Option<Provider>,
-    /// Low-light enhancement, which this release does not have
+    /// Whether frames pass through the low-light enhancer [default: off]
     #[arg(long, global = true, value_enum)]
-    enhance: Option<Off>,
+    enhance: Option<Enhance>,
     /// How the evidence is drawn [default: heat]
     #[arg(long, global = true, value_enum)]
     explain: Option<Explain>,
@@ -81,6 +81,7 @@ pub struct Config {
     pub model: Option<PathBuf>,
     pub built_in_model: bool,
     pub provider: Provider,
+    pub enhance: Enhance,
     pub explain: Explain,
     pub min_score: Option<f32>,
     pub rtsp: Option<SocketAddr>,
@@ -131,6 +132,7 @@ impl Config {
             model: flags.model.or(file.model.map(in_folder)),
             built_in_model: file.built_in_model.unwrap_or(true),
             provider: flags.provider.or(file.provider).unwrap_or_default(),
+            enhance: flags.enhance.or(file.enhance).unwrap_or_default(),
             explain: flags.explain.or(file.explain).unwrap_or_default(),
             min_score: flags.min_score.or(file.min_score).map(|score| score.0),
             rtsp: flags.rtsp.or(file.rtsp).map_or(Some(DEFAULT_RTSP), |listen| listen.0),

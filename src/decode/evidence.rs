@@ -39,6 +39,10 @@ impl Evidence {
         &self.model.metadata.classes
     }
 
+    pub fn input(&self) -> Size {
+        self.model.metadata.input
+    }
+
     pub fn levels(&self) -> Range<usize> {
         0..self.logits.len()
     }

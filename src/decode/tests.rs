@@ -36,6 +36,7 @@ impl Scene {
             classes,
             input: INPUT,
             precision: "fp32".into(),
+            enhanced: false,
             min_score,
             levels,
         };

@@ -119,7 +119,14 @@ impl Identity {
         self.line(
             origin,
             captured,
-            Looked { frame, width: size.width, height: size.height, enhanced: false, latency_ms, detections },
+            Looked {
+                frame,
+                width: size.width,
+                height: size.height,
+                enhanced: findings.enhanced.is_some(),
+                latency_ms,
+                detections,
+            },
         )
     }
 

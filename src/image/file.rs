@@ -1,12 +1,13 @@
 //! Reading still pictures as people have them.
 
 use std::{
-    io::Cursor,
+    fs::File,
+    io::{self, Cursor, Read},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage, metadata::Orientation};
 use walkdir::WalkDir;
 
 use crate::{geometry::Size, limits::read_limited};
@@ -14,13 +15,26 @@ use crate::{geometry::Size, limits::read_limited};
 const MAX_FILE_BYTES: u64 = 1 << 30;
 
 pub const PICTURE_EXTENSIONS: [&str; 6] = ["jpg", "jpeg", "jpe", "jfif", "png", "webp"];
+pub const VIDEO_EXTENSIONS: [&str; 15] =
+    ["mp4", "m4v", "mov", "mkv", "webm", "avi", "ts", "mts", "m2ts", "mpg", "mpeg", "3gp", "flv", "wmv", "h264"];
 
 /// Reads a JPEG, PNG or WebP file, whatever its name, turned the way a viewer shows it.
 pub fn read(path: &Path) -> Result<RgbImage> {
     decode(path).with_context(|| format!("cannot read the picture {}", path.display()))
 }
 
-fn decode(path: &Path) -> Result<RgbImage> {
+/// The size at which a picture is stored, and how a viewer turns it.
+pub fn header(path: &Path) -> Result<(Size, Orientation)> {
+    open(path).map(|(_, size, orientation)| (size, orientation))
+}
+
+pub fn first_bytes(path: &Path, most: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(most).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn open(path: &Path) -> Result<(impl ImageDecoder + use<>, Size, Orientation)> {
     let bytes = read_limited(path, MAX_FILE_BYTES)?;
     let format = image::guess_format(&bytes).ok().context("it is not a JPEG, PNG or WebP picture")?;
     ensure!(format != ImageFormat::Jpeg || is_whole_jpeg(&bytes), "the file is cut short");
@@ -28,8 +42,14 @@ fn decode(path: &Path) -> Result<RgbImage> {
     reader.limits(Limits::no_limits());
     let mut decoder = reader.into_decoder()?;
     let (width, height) = decoder.dimensions();
-    super::check_size(Size::new(width as usize, height as usize))?;
+    let size = Size::new(width as usize, height as usize);
+    super::check_size(size)?;
     let orientation = decoder.orientation()?;
+    Ok((decoder, size, orientation))
+}
+
+fn decode(path: &Path) -> Result<RgbImage> {
+    let (decoder, _, orientation) = open(path)?;
     let mut picture = DynamicImage::from_decoder(decoder)?;
     picture.apply_orientation(orientation);
     Ok(flatten(picture))

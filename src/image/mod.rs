@@ -134,6 +134,22 @@ impl<'a> Pixels<'a> {
         &self.format
     }
 
+    /// The mean luma, from 0 to 255, over a grid of sample points.
+    pub fn brightness(&self) -> f32 {
+        const GRID: usize = 32;
+        let Format { size, layout, colour, .. } = self.format;
+        let middle = |index: usize, side: usize| (2 * index + 1) * side / (2 * GRID);
+        let mean = layout.components().map(|component| {
+            let samples = component.samples(size);
+            let at = |point: usize| {
+                self.row(component.plane, middle(point / GRID, samples.height))
+                    [component.offset + middle(point % GRID, samples.width) * component.step]
+            };
+            (0..GRID * GRID).map(|point| f32::from(at(point))).sum::<f32>() / (GRID * GRID) as f32
+        });
+        colour.to(Colour::JPEG).apply(mean)[0]
+    }
+
     /// The bytes of a plane, from the start of one of its rows to the end of the buffer.
     pub fn row(&self, plane: usize, row: usize) -> &'a [u8] {
         let plane = self.format.planes[plane];

@@ -13,7 +13,7 @@ pub use provider::Provider;
 use crate::{
     model::{
         Model, Outputs,
-        metadata::{INPUT_NAME, output_names},
+        metadata::{ENHANCED_NAME, INPUT_NAME, output_names},
     },
     prepare::PADDING,
 };
@@ -77,8 +77,13 @@ impl Session {
         let outputs = vec![Outputs::default(); model.metadata.levels.len()];
         let mut session = Self { session, model: model.clone(), provider, outputs };
         // A trial run, so that a graph that does not fit its metadata fails here and not on the road.
-        session.run(&vec![PADDING; 3 * model.metadata.input.area()])?;
+        let input = vec![PADDING; 3 * model.metadata.input.area()];
+        session.run(&input, model.metadata.enhanced.then_some(&mut Vec::new()))?;
         Ok(session)
+    }
+
+    pub fn model(&self) -> &Arc<Model> {
+        &self.model
     }
 
     pub fn provider(&self) -> Provider {
@@ -89,8 +94,9 @@ impl Session {
         if self.provider == Provider::Tensorrt { "fp16" } else { &self.model.metadata.precision }
     }
 
-    /// `input` is planar RGB of the model's input size. Returns each level's outputs.
-    pub fn run(&mut self, input: &[u8]) -> Result<&[Outputs]> {
+    /// `input` is planar RGB of the model's input size. Returns each level's outputs, and fills
+    /// `enhanced` with the enhancer's picture.
+    pub fn run(&mut self, input: &[u8], enhanced: Option<&mut Vec<u8>>) -> Result<&[Outputs]> {
         let metadata = &self.model.metadata;
         let input = TensorRef::from_array_view(([1, 3, metadata.input.height, metadata.input.width], input))?;
         let results = self.session.run(ort::inputs![INPUT_NAME => input])?;
@@ -110,6 +116,15 @@ impl Session {
                 buffer.clear();
                 buffer.extend_from_slice(values);
             }
+        }
+        if let Some(enhanced) = enhanced {
+            let result =
+                results.get(ENHANCED_NAME).with_context(|| format!("the graph has no output `{ENHANCED_NAME}`"))?;
+            result.try_extract_tensor::<u8>()?.1.clone_into(enhanced);
+            ensure!(
+                enhanced.len() == 3 * metadata.input.area(),
+                "the output `{ENHANCED_NAME}` is not of the input's size"
+            );
         }
         Ok(&self.outputs)
     }

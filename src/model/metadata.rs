@@ -8,6 +8,7 @@ use crate::geometry::Size;
 
 pub const FORMAT_VERSION: u32 = 1;
 pub const INPUT_NAME: &str = "picture";
+pub const ENHANCED_NAME: &str = "enhanced";
 const VERSION_KEY: &str = "hiproto.format_version";
 const DESCRIPTION_KEY: &str = "hiproto.model";
 
@@ -18,6 +19,9 @@ pub struct Metadata {
     pub classes: Vec<String>,
     pub input: Size,
     pub precision: String,
+    /// Whether the graph starts with the low-light enhancer, and also outputs its picture.
+    #[serde(default)]
+    pub enhanced: bool,
     /// The score below which boxes are dropped, unless the user says otherwise.
     pub min_score: f32,
     pub levels: Vec<Level>,

@@ -1,16 +1,19 @@
-//! A model on disk: a folder with `detector.onnx`, or that file alone.
+//! A model on disk: a folder with `detector.onnx` and perhaps `enhanced.onnx`, or one such file.
 
+mod graphs;
 pub mod metadata;
 
 use std::{borrow::Cow, path::Path};
 
 use anyhow::{Context, Result};
 
+pub use graphs::{Enhance, Graphs};
 pub use metadata::{Level, Metadata, Scale};
 
 use crate::limits::read_limited;
 
 pub const DETECTOR_FILE: &str = "detector.onnx";
+pub const ENHANCED_FILE: &str = "enhanced.onnx";
 pub const MAX_MODEL_BYTES: u64 = 1 << 30;
 
 /// What a graph gives for one level, a whole map for each channel in turn.
@@ -22,6 +25,7 @@ pub struct Outputs {
     pub boxes: Vec<f32>,
 }
 
+/// One graph.
 pub struct Model {
     pub metadata: Metadata,
     pub onnx: Cow<'static, [u8]>,

@@ -22,7 +22,7 @@ pub struct Area {
 
 impl Area {
     pub fn rect(self) -> Rect {
-        Rect::new(self.x as f32, self.y as f32, (self.x + self.size.width) as f32, (self.y + self.size.height) as f32)
+        self.size.rect_at((self.x, self.y))
     }
 }
 

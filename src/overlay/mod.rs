@@ -102,6 +102,12 @@ impl Overlay {
         let panel_width =
             if self.explain == Explain::Levels { size.width.div_ceil(levels).next_multiple_of(2) } else { 0 };
         let mut canvas = Canvas::new(Size::new(size.width + panel_width, size.height), layout, colour, &self.pool);
+        // An explanation is about what the detector saw, which is the enhanced picture if there is one.
+        let Findings { evidence, enhanced, .. } = findings;
+        let enhanced = enhanced
+            .as_ref()
+            .and_then(|input| Pixels::new(evidence.letterbox.format_within(evidence.input()), input).ok());
+        let pixels = enhanced.unwrap_or(pixels);
         canvas.paste(pixels, Area { x: 0, y: 0, size }, None, &self.pool);
         self.text.set_height(text_height(size));
         if self.explain != Explain::Off {
@@ -117,7 +123,7 @@ impl Overlay {
         canvas
     }
 
-    fn boxes(&mut self, canvas: &mut Canvas, picture: Rect, Findings { detections, evidence }: &Findings) {
+    fn boxes(&mut self, canvas: &mut Canvas, picture: Rect, Findings { detections, evidence, .. }: &Findings) {
         let placed = || {
             detections
                 .iter()
@@ -150,7 +156,7 @@ impl Overlay {
         canvas: &mut Canvas,
         left: usize,
         pixels: Pixels,
-        Findings { detections, evidence }: &Findings,
+        Findings { detections, evidence, .. }: &Findings,
     ) {
         const DIM_GREY: Affine = Affine([[0.2, 0.4, 0.07, 0.0]; 3]);
         let classes: BTreeSet<_> = detections.iter().map(|detection| detection.class).collect();

@@ -20,6 +20,7 @@ fn random_findings(rng: &mut Rng, source: Size, min_score: f32) -> Findings {
         classes,
         input,
         precision: "fp32".into(),
+        enhanced: false,
         min_score,
         levels: [8, 16, 32].map(level).into(),
     };
@@ -28,7 +29,7 @@ fn random_findings(rng: &mut Rng, source: Size, min_score: f32) -> Findings {
     let letterbox = Letterbox::new(source, input);
     let detections = decode::detections(&metadata, &outputs, &letterbox, min_score);
     let model = Arc::new(Model { metadata, onnx: Vec::new().into(), origin: String::new() });
-    Findings { detections, evidence: Evidence::new(model, &outputs, letterbox) }
+    Findings { detections, evidence: Evidence::new(model, &outputs, letterbox), enhanced: None }
 }
 
 #[test]

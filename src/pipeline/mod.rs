@@ -16,7 +16,7 @@ use crate::{
     detector::Detector,
     events::Identity,
     infer::{Options, Provider},
-    model::Model,
+    model::Graphs,
 };
 
 /// More than this gains little: decoding and encoding then set the pace.
@@ -28,7 +28,7 @@ fn cores() -> usize {
 
 /// A model with its provider settled, from which detectors are made.
 struct Engine {
-    model: Arc<Model>,
+    model: Graphs,
     options: Options,
     min_score: Option<f32>,
     identity: Identity,
@@ -39,7 +39,7 @@ struct Engine {
 impl Engine {
     /// `streams` is how many frames can be at hand at once. Whole frames side by side use a CPU
     /// better than one frame spread over its cores; a GPU takes them in turn.
-    fn start(config: &Config, model: &Arc<Model>, streams: usize) -> Result<(Self, Detector)> {
+    fn start(config: &Config, model: &Graphs, streams: usize) -> Result<(Self, Detector)> {
         let side_by_side = streams.clamp(1, cores());
         let threads = (cores() / side_by_side).min(4);
         let mut options = Options { provider: config.provider, threads, state_dir: Some(config.state_dir.clone()) };
@@ -47,7 +47,7 @@ impl Engine {
         options.provider = first.session.provider();
         let identity = Identity {
             device: config.device.clone(),
-            model: model.metadata.label(),
+            model: model.usual.metadata.label(),
             release: None,
             provider: options.provider,
             precision: first.session.precision().into(),

@@ -1,13 +1,15 @@
 //! From a frame in any layout to the model's input: letterboxed, planar RGB.
 
+mod light;
 mod scaler;
 mod taps;
 
+pub use light::Light;
 pub use scaler::{Scaler, Target};
 
 use crate::{
     geometry::{Rect, Size},
-    image::{Colour, Format, Pixels},
+    image::{Colour, Format, Layout, Pixels},
 };
 
 /// The grey around a letterboxed picture, in training and in use.
@@ -34,8 +36,14 @@ impl Letterbox {
 
     /// The part of the input that is picture, not padding.
     pub fn content(&self) -> Rect {
-        let (x, y) = (self.origin.0 as f32, self.origin.1 as f32);
-        Rect::new(x, y, x + self.scaled.width as f32, y + self.scaled.height as f32)
+        self.scaled.rect_at(self.origin)
+    }
+
+    /// How to read the picture, without its padding, from an input of this size.
+    pub fn format_within(&self, input: Size) -> Format {
+        let mut format = Format::contiguous(input, Layout::Planar, Colour::RGB, input.width);
+        format.planes.iter_mut().for_each(|plane| plane.offset += self.origin.1 * input.width + self.origin.0);
+        Format { size: self.scaled, ..format }
     }
 
     pub fn to_source(&self, rect: Rect) -> Rect {

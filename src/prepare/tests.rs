@@ -1,7 +1,7 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::image::{Affine, Layout, YuvMatrix, to_byte};
+use crate::image::{Affine, YuvMatrix, to_byte};
 
 const LAYOUTS: [Layout; 8] = [
     Layout::I420,

@@ -161,7 +161,8 @@ pub fn detections(event: &Value) -> Vec<(&str, f64, Rect)> {
 pub fn assert_finds_the_walkers(event: &Value, frame: Rect) {
     let found = detections(event);
     let walkers = WALKERS.map(|walker| walker.mapped(KNOWN_FRAME, frame));
-    let in_view: Vec<_> = walkers.into_iter().filter(|walker| f64::from(walker.x2) < event["width"].as_f64().unwrap()).collect();
+    let in_view: Vec<_> =
+        walkers.into_iter().filter(|walker| f64::from(walker.x2) < event["width"].as_f64().unwrap()).collect();
     assert!(in_view.len() >= 2, "{event}");
     for walker in in_view {
         let boxes = found.iter().filter(|(class, _, rect)| *class == "person" && rect.iou(walker) > 0.5).count();

@@ -11,36 +11,50 @@ use hiproto_edge::{
     prepare::{PADDING, Scaler, Target},
 };
 
-use super::{Object, pictures::Pictures};
+use super::{
+    Object,
+    degrade::Degradation,
+    mix::{Choice, Mix},
+    pictures::Pictures,
+};
+use crate::recipe::Recipe;
 
 /// Objects are shown at up to this many times their size in use, and down to its inverse.
-pub const MAX_ZOOM: f32 = 1.5;
+const MAX_ZOOM: f32 = 1.5;
 /// How far an object may be shrunk to fit its tile.
 const MIN_FITTING_ZOOM: f32 = 0.35;
-/// The share of tiles placed at random, so that empty scenery is seen too.
-const UNAIMED: f32 = 0.15;
-/// A class is aimed at in proportion to this power of its number of boxes.
-const CLASS_BALANCE: f32 = 0.25;
 /// A box cut by the tile's edge is kept if this much of it shows.
 const MIN_VISIBLE: f32 = 0.25;
+/// A picture darker than this is night already, and gets neither darkness nor daylight fog.
+const DAYLIGHT: f32 = 70.0;
 
-/// Planar RGB pictures back to back, and the objects in each.
+/// Planar RGB pictures back to back, and the labels of each.
 pub struct Batch {
     pub size: Size,
     pub pixels: Vec<u8>,
     pub objects: Vec<Vec<Object>>,
+    /// Areas where a class may be present without a box.
+    pub unlabelled: Vec<Vec<Object>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Framing {
+    /// Crops and mosaics, with large objects shrunk to fit.
+    Usual,
+    /// Single crops of large objects, at the size they have in use.
+    CloseUp,
 }
 
 pub struct Augmenter {
+    pub mix: Mix,
     pictures: Pictures,
-    input: Size,
-    /// For each class, the picture and index of each of its boxes.
-    boxes: Vec<Vec<(usize, usize)>>,
+    recipe: Recipe,
 }
 
 struct Tile {
     origin: (usize, usize),
     size: Size,
+    framing: Framing,
 }
 
 fn between(rng: &mut Rng, low: f32, high: f32) -> f32 {
@@ -53,65 +67,56 @@ fn factor(rng: &mut Rng, most: f32) -> f32 {
 }
 
 impl Augmenter {
-    pub fn new(pictures: Pictures, classes: usize, input: Size) -> Self {
-        let mut boxes = vec![Vec::new(); classes];
-        for (picture, labelled) in pictures.labelled.iter().enumerate() {
-            for (index, object) in labelled.objects.iter().enumerate() {
-                boxes[object.class].push((picture, index));
+    pub fn new(mix: Mix, recipe: &Recipe) -> Self {
+        Self {
+            mix,
+            pictures: Pictures::new(recipe.size.scaled(MAX_ZOOM), (recipe.cache_gb * 1e9) as usize),
+            recipe: recipe.clone(),
+        }
+    }
+
+    pub fn batch(&self, rng: &mut Rng, count: usize, size: Size, framing: Framing) -> Result<Batch> {
+        let mut batch =
+            Batch { size, pixels: vec![PADDING; count * 3 * size.area()], objects: Vec::new(), unlabelled: Vec::new() };
+        for pixels in batch.pixels.chunks_mut(3 * size.area()) {
+            let is_mosaic = framing == Framing::Usual && rng.f32() < self.recipe.mosaic;
+            let (mut objects, mut unlabelled) = (Vec::new(), Vec::new());
+            for tile in if is_mosaic { quarters(rng, size) } else { vec![Tile { origin: (0, 0), size, framing }] } {
+                let choice = self.mix.choose(rng, framing == Framing::CloseUp);
+                let rect = tile.size.rect_at(tile.origin);
+                unlabelled.extend(choice.unlabelled.iter().map(|&class| Object { class, rect }));
+                objects.extend(self.fill(rng, &tile, choice, pixels, size)?);
             }
+            batch.objects.push(objects);
+            batch.unlabelled.push(unlabelled);
         }
-        Self { pictures, input, boxes }
+        Ok(batch)
     }
 
-    pub fn picture_count(&self) -> usize {
-        self.pictures.labelled.len()
+    fn degradation(&self, rng: &mut Rng, picture: Pixels) -> Option<Degradation> {
+        let Recipe { dark, fog, .. } = self.recipe;
+        let draw = rng.f32();
+        (draw < dark + fog && picture.brightness() > DAYLIGHT)
+            .then(|| if draw < dark { Degradation::random_dark(rng) } else { Degradation::random_fog(rng) })
     }
 
-    pub fn box_counts(&self) -> impl Iterator<Item = usize> {
-        self.boxes.iter().map(Vec::len)
-    }
-
-    /// `mosaic` is the share of samples made of four tiles.
-    pub fn batch(&self, rng: &mut Rng, count: usize, size: Size, mosaic: f32) -> Result<Batch> {
-        let mut pixels = vec![PADDING; count * 3 * size.area()];
-        let samples = pixels.chunks_mut(3 * size.area());
-        let objects = samples.map(|sample| self.sample(rng, sample, size, mosaic)).collect::<Result<_>>()?;
-        Ok(Batch { size, pixels, objects })
-    }
-
-    fn sample(&self, rng: &mut Rng, pixels: &mut [u8], size: Size, mosaic: f32) -> Result<Vec<Object>> {
-        let mut objects = Vec::new();
-        let tiles = if rng.f32() < mosaic { quarters(rng, size) } else { vec![Tile { origin: (0, 0), size }] };
-        for tile in tiles {
-            objects.extend(self.fill(rng, &tile, pixels, size)?);
-        }
-        Ok(objects)
-    }
-
-    /// A picture, and the box in it to aim at.
-    fn choose(&self, rng: &mut Rng) -> (usize, Option<usize>) {
-        let weight = |boxes: &Vec<_>| (boxes.len() as f32).powf(CLASS_BALANCE);
-        let mut draw = rng.f32() * self.boxes.iter().map(weight).sum::<f32>() / (1.0 - UNAIMED);
-        for boxes in &self.boxes {
-            draw -= weight(boxes);
-            if draw < 0.0 {
-                let (picture, index) = boxes[rng.usize(..boxes.len())];
-                return (picture, Some(index));
-            }
-        }
-        (rng.usize(..self.picture_count()), None)
-    }
-
-    fn fill(&self, rng: &mut Rng, tile: &Tile, pixels: &mut [u8], size: Size) -> Result<Vec<Object>> {
-        let (index, aim) = self.choose(rng);
-        let labelled = &self.pictures.labelled[index];
-        let picture = self.pictures.get(index)?;
+    fn fill(
+        &self,
+        rng: &mut Rng,
+        tile: &Tile,
+        Choice { labelled, aim, .. }: Choice,
+        pixels: &mut [u8],
+        size: Size,
+    ) -> Result<Vec<Object>> {
+        let picture = self.pictures.get(&labelled.picture)?;
         let source = Pixels::from(&*picture);
         let source_size = source.format().size;
 
-        let in_use = source_size.scaled(source_size.scale_to_fit(self.input));
+        let in_use = source_size.scaled(source_size.scale_to_fit(self.recipe.size));
         let mut zoom = factor(rng, MAX_ZOOM);
-        if let Some(object) = aim.and_then(|aim| labelled.objects_in(in_use.rect()).nth(aim)) {
+        if let Some(object) =
+            aim.and_then(|aim| labelled.objects_in(in_use.rect()).nth(aim)).filter(|_| tile.framing == Framing::Usual)
+        {
             let fitting =
                 (tile.size.width as f32 / object.rect.width()).min(tile.size.height as f32 / object.rect.height());
             zoom = zoom.min((fitting * between(rng, 0.6, 1.1)).max(MIN_FITTING_ZOOM));
@@ -129,13 +134,21 @@ impl Augmenter {
         let mut scaler = Scaler::new(source.format(), window.mapped(zoomed.rect(), source_size.rect()), shown);
         scaler.run(source, colour_change(rng), Target::planar(pixels, size, (x, y)));
 
+        if let Some(degradation) = self.degradation(rng, source) {
+            let [r, g, b] = Target::planar(pixels, size, (x, y)).planes;
+            for (row, column) in (0..shown.height).flat_map(|row| (0..shown.width).map(move |column| (row, column))) {
+                let at = row * size.width + column;
+                [r[at], g[at], b[at]] =
+                    degradation.apply([r[at], g[at], b[at]], (left + column as f32, top + row as f32), zoomed, rng);
+            }
+        }
         let flip = rng.bool();
         if flip {
             for plane in Target::planar(pixels, size, (x, y)).planes {
                 plane.chunks_mut(size.width).take(shown.height).for_each(|row| row[..shown.width].reverse());
             }
         }
-        let placed = Rect::new(x as f32, y as f32, (x + shown.width) as f32, (y + shown.height) as f32);
+        let placed = shown.rect_at((x, y));
         let visible = labelled.objects_in(zoomed.rect()).filter_map(|object| {
             let mut rect = object.rect.intersection(window).mapped(window, placed);
             if flip {
@@ -154,7 +167,13 @@ fn quarters(rng: &mut Rng, size: Size) -> Vec<Tile> {
         [(0, at), (at, side - at)]
     };
     let rows = split(size.height);
-    let row = |(y, height)| split(size.width).map(|(x, width)| Tile { origin: (x, y), size: Size::new(width, height) });
+    let row = |(y, height)| {
+        split(size.width).map(|(x, width)| Tile {
+            origin: (x, y),
+            size: Size::new(width, height),
+            framing: Framing::Usual,
+        })
+    };
     rows.into_iter().flat_map(row).collect()
 }
 
@@ -165,14 +184,13 @@ fn place(rng: &mut Rng, aim: Option<(f32, f32)>, window: usize, picture: usize) 
     between(rng, from, to).clamp(0.0, last)
 }
 
-/// A random change of hue, saturation, brightness and haze.
+/// A random change of hue, saturation and brightness.
 fn colour_change(rng: &mut Rng) -> Affine {
     let saturation = factor(rng, 1.6);
     let (sin, cos) = between(rng, -0.2, 0.2).sin_cos();
     let (a, b) = (saturation * cos, saturation * sin);
     let chroma =
         Affine([[1.0, 0.0, 0.0, 0.0], [0.0, a, -b, 128.0 * (1.0 - a + b)], [0.0, b, a, 128.0 * (1.0 - a - b)]]);
-    let haze = if rng.f32() < 0.15 { between(rng, 0.0, 0.5) } else { 0.0 };
-    let light = Affine::gain([between(rng, 0.65, 1.35) * (1.0 - haze); 3], haze * between(rng, 100.0, 220.0));
+    let light = Affine::gain([between(rng, 0.65, 1.35); 3], 0.0);
     Colour::RGB.to(Colour::JPEG).then(chroma).then(Colour::JPEG.to(Colour::RGB)).then(light)
 }

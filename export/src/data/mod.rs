@@ -1,19 +1,27 @@
 //! Labelled pictures, and the training samples made from them.
 
 pub mod augment;
+mod dataset;
+pub mod degrade;
+mod formats;
+pub mod mix;
+mod notes;
 pub mod pictures;
-mod yolo;
+mod place;
+mod scan;
+pub mod writer;
 
 use std::path::PathBuf;
 
 use hiproto_edge::geometry::Rect;
 
-pub use yolo::Dataset;
+pub use dataset::{Dataset, Source, Use};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Split {
     Train,
     Val,
+    Test,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,8 +1,9 @@
 //! The training pictures, decoded on first use and kept while a memory budget lasts.
 
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicUsize, Ordering},
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use anyhow::Result;
@@ -12,33 +13,31 @@ use hiproto_edge::{
 };
 use image::{RgbImage, imageops};
 
-use super::Labelled;
-
 pub struct Pictures {
-    pub labelled: Vec<Labelled>,
-    decoded: Vec<OnceLock<Arc<RgbImage>>>,
     /// Detail beyond this size is never seen in training.
     largest: Size,
-    bytes_left: AtomicUsize,
+    cache: Mutex<Cache>,
+}
+
+struct Cache {
+    pictures: HashMap<PathBuf, Arc<RgbImage>>,
+    bytes_left: usize,
 }
 
 impl Pictures {
-    pub fn new(labelled: Vec<Labelled>, largest: Size, budget_bytes: usize) -> Self {
-        let decoded = labelled.iter().map(|_| OnceLock::new()).collect();
-        Self { labelled, decoded, largest, bytes_left: budget_bytes.into() }
+    pub fn new(largest: Size, budget_bytes: usize) -> Self {
+        Self { largest, cache: Mutex::new(Cache { pictures: HashMap::new(), bytes_left: budget_bytes }) }
     }
 
-    pub fn get(&self, index: usize) -> Result<Arc<RgbImage>> {
-        if let Some(picture) = self.decoded[index].get() {
+    pub fn get(&self, path: &Path) -> Result<Arc<RgbImage>> {
+        let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(picture) = cache().pictures.get(path) {
             return Ok(picture.clone());
         }
-        let picture = Arc::new(shrink(file::read(&self.labelled[index].picture)?, self.largest));
-        if self
-            .bytes_left
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(picture.len()))
-            .is_ok()
-        {
-            self.decoded[index].get_or_init(|| picture.clone());
+        let picture = Arc::new(shrink(file::read(path)?, self.largest));
+        let mut cache = cache();
+        if cache.bytes_left >= picture.len() && cache.pictures.insert(path.into(), picture.clone()).is_none() {
+            cache.bytes_left -= picture.len();
         }
         Ok(picture)
     }

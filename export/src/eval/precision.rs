@@ -42,8 +42,13 @@ pub fn count<'a>(pictures: impl Iterator<Item = &'a Boxes>, class: usize) -> usi
     pictures.flat_map(|boxes| &boxes.truth).filter(|object| object.class == class).count()
 }
 
+/// The best precision at or above each recall from 0 to 1, whose mean is the average precision.
 /// The class must have at least one labelled object.
-pub fn average_precision<'a>(pictures: impl Iterator<Item = &'a Boxes> + Clone, class: usize, min_iou: f32) -> f64 {
+pub fn precision_by_recall<'a>(
+    pictures: impl Iterator<Item = &'a Boxes> + Clone,
+    class: usize,
+    min_iou: f32,
+) -> Vec<f64> {
     let hits = pictures.clone().flat_map(|boxes| boxes.hits(class, min_iou)).collect();
     let mut curve = curve(hits, count(pictures, class));
     for index in (1..curve.len()).rev() {
@@ -52,7 +57,7 @@ pub fn average_precision<'a>(pictures: impl Iterator<Item = &'a Boxes> + Clone, 
     let precision_at = |point: usize| {
         curve.get(curve.partition_point(|&(_, _, recall)| recall < point as f64 * 0.01)).map_or(0.0, |found| found.1)
     };
-    (0..RECALL_POINTS).map(precision_at).sum::<f64>() / RECALL_POINTS as f64
+    (0..RECALL_POINTS).map(precision_at).collect()
 }
 
 /// The score threshold with the best F1 over all classes together, at an IoU of 0.5.

@@ -4,12 +4,14 @@ mod assign;
 mod boxes;
 mod prototypes;
 
+use hiproto_edge::model::Scale;
 use tch::{Kind, Reduction, Tensor};
 
 use self::assign::{Match, Predictions};
 use crate::{
     data::augment::Batch,
     network::{Head, Network, prototype_layer, torch::to_vec, weights::Weights},
+    recipe::Recipe,
 };
 
 pub const TERMS: [&str; 5] = ["class", "ciou", "dfl", "rpc", "pr"];
@@ -26,13 +28,38 @@ struct Rows {
     centres: Tensor,
 }
 
-fn cross_entropy(logits: &Tensor, labels: &[f32], reduction: Reduction) -> Tensor {
+/// Leaves out the logits that are neither `known` nor labelled as an object.
+fn cross_entropy(logits: &Tensor, labels: &[f32], known: &Tensor, reduction: Reduction) -> Tensor {
     let labels = Tensor::from_slice(labels).to_device(logits.device()).view_as(logits);
-    logits.binary_cross_entropy_with_logits::<Tensor>(&labels, None, None, reduction)
+    logits.binary_cross_entropy_with_logits(
+        &labels,
+        Some(&known.narrow(1, 0, logits.size()[1]).maximum(&labels.ceil())),
+        None,
+        reduction,
+    )
+}
+
+/// Rows × prototypes: 0 where the data does not say whether that class is there.
+fn known_labels(batch: &Batch, scale: Scale, prototypes: usize) -> Tensor {
+    let cells = scale.grid(batch.size).area();
+    let mut known = vec![1.0_f32; batch.objects.len() * cells * prototypes];
+    for (known, areas) in known.chunks_mut(cells * prototypes).zip(&batch.unlabelled) {
+        for area in areas {
+            assign::covered_cells(area.rect, scale, batch.size)
+                .for_each(|cell| known[cell * prototypes + area.class] = 0.0);
+        }
+    }
+    Tensor::from_slice(&known).view([-1, prototypes as i64])
 }
 
 /// The unweighted [`TERMS`], as one tensor.
-pub fn terms(network: &Network, weights: &Weights, heads: &[Head<Tensor>; 3], batch: &Batch) -> Tensor {
+pub fn terms(
+    recipe: &Recipe,
+    network: &Network,
+    weights: &Weights,
+    heads: &[Head<Tensor>; 3],
+    batch: &Batch,
+) -> Tensor {
     let classes = network.classes.len();
     let scales = network.scales();
     let device = heads[0].classes.device();
@@ -56,7 +83,8 @@ pub fn terms(network: &Network, weights: &Weights, heads: &[Head<Tensor>; 3], ba
             targets.push(found.target);
             truth.extend(<[f32; 4]>::from(object.rect));
         }
-        let class = cross_entropy(&rows.classes.narrow(1, 0, classes as i64), &class_labels, Reduction::Sum);
+        let known = known_labels(batch, scale, classes + 1).to_device(device);
+        let class = cross_entropy(&rows.classes.narrow(1, 0, classes as i64), &class_labels, &known, Reduction::Sum);
 
         let truth = Tensor::from_slice(&truth).view([chosen.len() as i64, 4]).to_device(device);
         let (chosen, targets) =
@@ -65,16 +93,19 @@ pub fn terms(network: &Network, weights: &Weights, heads: &[Head<Tensor>; 3], ba
         let ciou = (boxes::complete_iou(&boxes::from_bins(&bins, &centres, scale), &truth) * &targets).sum(Kind::Float);
         let dfl = (boxes::distribution_focal(&bins, &centres, &truth, scale) * &targets).sum(Kind::Float);
 
+        // The last level takes every box, or a vehicle wider than the frame is high would be background.
+        let takes_all = level == 2 || !recipe.splgs;
+        let layer = prototype_layer(level);
         // RPC wants 1 in the whole box and the class loss only in matched cells; leaving the bias
         // out of RPC's map lets both hold.
-        let layer = prototype_layer(level);
         let responses = &rows.classes - &weights[(layer.as_str(), "bias")];
         let labels = batch
             .objects
             .iter()
-            .flat_map(|objects| prototypes::region_labels(objects, classes, scale, level == 2, batch.size));
-        let rpc = cross_entropy(&responses, &labels.collect::<Vec<_>>(), Reduction::Mean);
-        let pr = prototypes::regularisation(&weights[(layer.as_str(), "weight")]);
+            .flat_map(|objects| prototypes::region_labels(objects, classes, scale, takes_all, batch.size));
+        let labels: Vec<_> = labels.collect();
+        let rpc = cross_entropy(&responses, &labels, &known, Reduction::Mean);
+        let pr = prototypes::regularisation(&weights[(layer.as_str(), "weight")], recipe.pr);
         Tensor::stack(&[class / total_target, ciou / total_target, dfl / total_target, rpc, pr], 0)
     });
     Tensor::stack(&per_level, 0).sum_dim_intlist(0, false, Kind::Float)

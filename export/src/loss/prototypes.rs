@@ -4,18 +4,17 @@ use hiproto_edge::{geometry::Size, model::Scale};
 use tch::{Kind, Tensor};
 
 use super::assign::covered_cells;
-use crate::data::Object;
+use crate::{data::Object, recipe::Regulariser};
 
 /// One picture's RPC labels at one level, as cells × (classes + background).
 ///
-/// A box labels a level only if both its sides are within the level's reach. The last level
-/// takes every box, or a vehicle wider than the frame is high would be taught as background.
-pub fn region_labels(objects: &[Object], classes: usize, scale: Scale, is_last: bool, input: Size) -> Vec<f32> {
+/// Under SPLGS a box labels a level only if both its sides are within the level's reach.
+pub fn region_labels(objects: &[Object], classes: usize, scale: Scale, takes_all: bool, input: Size) -> Vec<f32> {
     let mut empty_cell = vec![0.0; classes];
     empty_cell.push(1.0);
     let mut labels = empty_cell.repeat(scale.grid(input).area());
     let reach = (scale.tau * scale.stride) as f32;
-    for object in objects.iter().filter(|object| is_last || object.rect.width().max(object.rect.height()) <= reach) {
+    for object in objects.iter().filter(|object| takes_all || object.rect.width().max(object.rect.height()) <= reach) {
         for cell in covered_cells(object.rect, scale, input) {
             labels[cell * (classes + 1) + object.class] = 1.0;
             labels[cell * (classes + 1) + classes] = 0.0;
@@ -24,8 +23,19 @@ pub fn region_labels(objects: &[Object], classes: usize, scale: Scale, is_last: 
     labels
 }
 
-/// PR loss: how far the singular values of a level's prototypes are from 1.
-pub fn regularisation(prototypes: &Tensor) -> Tensor {
-    let (_, singular_values, _) = prototypes.flatten(1, -1).svd(true, true);
-    (singular_values - 1.0).abs().sum(Kind::Float)
+/// PR loss for one level's prototypes.
+pub fn regularisation(prototypes: &Tensor, form: Regulariser) -> Tensor {
+    let prototypes = prototypes.flatten(1, -1);
+    let count = prototypes.size()[0];
+    let cosines = || {
+        let unit = &prototypes / prototypes.norm_scalaropt_dim(2, [1], true);
+        unit.matmul(&unit.tr()).triu(1)
+    };
+    match form {
+        Regulariser::Svd => (prototypes.svd(true, true).1 - 1.0).abs().sum(Kind::Float),
+        Regulariser::Cosine => cosines().square().sum(Kind::Float),
+        // POP's orthogonality loss: the mean absolute cosine between pairs.
+        Regulariser::Pop => cosines().abs().sum(Kind::Float) / (count * (count - 1) / 2) as f64,
+        Regulariser::None => Tensor::from(0.0_f32).to_device(prototypes.device()),
+    }
 }

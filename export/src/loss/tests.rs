@@ -5,7 +5,7 @@ use hiproto_edge::{
 use tch::Device;
 
 use super::*;
-use crate::data::Object;
+use crate::{data::Object, network::Architecture, recipe::Regulariser};
 
 const INPUT: Size = Size::new(64, 64);
 const FINE: Scale = Scale { stride: 8, tau: 4 };
@@ -59,9 +59,40 @@ fn a_box_labels_only_the_levels_that_can_reach_it_and_the_last() {
 }
 
 #[test]
-fn pr_loss_is_the_distance_of_the_singular_values_from_one() {
-    assert_close(&prototypes::regularisation(&rows(&[[0.0, 3.0, 0.0, 0.0], [0.5, 0.0, 0.0, 0.0]])), &[2.5]);
-    assert_close(&prototypes::regularisation(&rows(&[[1.0, 0.0, 0.0, 0.0]; 2])), &[std::f32::consts::SQRT_2]);
+fn each_form_of_pr_loss_measures_what_it_should() {
+    let orthogonal = rows(&[[0.0, 3.0, 0.0, 0.0], [0.5, 0.0, 0.0, 0.0]]);
+    // The cosine is -0.6, so the singular values are √1.6 and √0.4.
+    let leaning = rows(&[[1.0, 0.0, 0.0, 0.0], [-0.6, 0.8, 0.0, 0.0]]);
+    for (form, expected) in [
+        (Regulariser::Svd, [2.5, 0.6325]),
+        (Regulariser::Cosine, [0.0, 0.36]),
+        (Regulariser::Pop, [0.0, 0.6]),
+        (Regulariser::None, [0.0; 2]),
+    ] {
+        assert_close(
+            &Tensor::stack(&[&orthogonal, &leaning].map(|rows| prototypes::regularisation(rows, form)), 0),
+            &expected,
+        );
+    }
+}
+
+#[test]
+fn a_class_that_the_data_leaves_unlabelled_is_not_punished_there() {
+    let recipe = Recipe { network: Architecture::Tiny, ..Recipe::default() };
+    let network = recipe.network_for(vec!["car".into(), "truck".into()]);
+    let weights = Weights::random(&network);
+    let loss = |truck_logit: f32, unlabelled: Vec<Object>| {
+        let heads = network.scales().map(|scale| {
+            let side = (64 / scale.stride) as i64;
+            let classes = Tensor::from_slice(&[-5.0, truck_logit, 0.0]).view([1, 3, 1, 1]).repeat([1, 1, side, side]);
+            Head { classes, boxes: Tensor::zeros([1, 4 * scale.bins() as i64, side, side], (Kind::Float, Device::Cpu)) }
+        });
+        let batch = Batch { size: INPUT, pixels: Vec::new(), objects: vec![Vec::new()], unlabelled: vec![unlabelled] };
+        to_vec(&terms(&recipe, &network, &weights, &heads, &batch))
+    };
+    let trucks = || vec![Object { class: 1, rect: INPUT.rect() }];
+    assert_eq!(loss(5.0, trucks()), loss(-5.0, trucks()));
+    assert!(loss(5.0, Vec::new())[0] > 100.0 * loss(-5.0, Vec::new())[0]);
 }
 
 #[test]

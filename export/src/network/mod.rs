@@ -1,13 +1,24 @@
-//! The networks, each described once. A [`Backend`] gives the description its meaning: making
-//! weights, running on libtorch, or writing ONNX.
+//! The networks, each described once against a [`Backend`].
 
+mod enhancer;
+mod layers;
+mod mobilenet;
+mod narrow;
 pub mod pretrained;
+pub mod resnet;
 pub mod torch;
 pub mod weights;
+mod yolov8;
 
 use anyhow::{Result, ensure};
 use hiproto_edge::{geometry::Size, model::Scale};
 use serde::{Deserialize, Serialize};
+
+use self::layers::separable;
+pub use self::{
+    enhancer::Enhancer,
+    layers::{Backend, Conv, Finish, Op, Start},
+};
 
 pub const STRIDES: [usize; 3] = [8, 16, 32];
 
@@ -17,62 +28,26 @@ const CLASS_FEATURE_GAIN: f64 = 8.0;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Architecture {
-    /// MobileNetV4-small, pretrained, with a narrower stem and without its last three blocks.
-    Small,
     /// A few plain layers trained from nothing, for trying a data set in seconds.
     Tiny,
+    Small,
+    Resnet18,
+    /// The paper's own.
+    Yolov8s,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Network {
     pub architecture: Architecture,
+    #[serde(default)]
+    pub enhancer: Enhancer,
     pub classes: Vec<String>,
     pub taus: [usize; 3],
 }
 
-/// What follows a convolution.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Finish {
-    Nothing,
-    Bias,
-    Norm,
-    NormRelu,
-}
-
-#[derive(Clone)]
-pub struct Conv {
-    pub name: String,
-    /// `None` for a depthwise convolution.
-    pub channels: Option<i64>,
-    pub kernel: i64,
-    pub stride: i64,
-    pub finish: Finish,
-    /// A constant factor on the normalised output.
-    pub gain: f64,
-}
-
-impl Conv {
-    fn dense(name: impl Into<String>, channels: i64, kernel: i64, stride: i64) -> Self {
-        Self { name: name.into(), channels: Some(channels), kernel, stride, finish: Finish::NormRelu, gain: 1.0 }
-    }
-
-    fn pointwise(name: impl Into<String>, channels: i64, finish: Finish) -> Self {
-        Self { finish, ..Self::dense(name, channels, 1, 1) }
-    }
-
-    fn depthwise(name: String, kernel: i64, stride: i64, finish: Finish) -> Self {
-        Self { name, channels: None, kernel, stride, finish, gain: 1.0 }
-    }
-}
-
-pub trait Backend {
-    /// A feature map.
-    type Map;
-
-    fn conv(&mut self, input: &Self::Map, conv: Conv) -> Self::Map;
-    fn add(&mut self, a: &Self::Map, b: &Self::Map) -> Self::Map;
-    /// Doubles both sides, by nearest neighbour.
-    fn upsample(&mut self, input: &Self::Map) -> Self::Map;
+pub struct Outputs<M> {
+    pub heads: [Head<M>; 3],
+    pub enhanced: Option<M>,
 }
 
 /// One level's outputs.
@@ -94,118 +69,90 @@ pub fn check_input(size: Size) -> Result<()> {
     Ok(())
 }
 
-impl Network {
-    pub fn new(architecture: Architecture, classes: Vec<String>, input: Size) -> Self {
-        Self { architecture, classes, taus: [4, 8, input.height.max(input.width / 2).div_ceil(STRIDES[2])] }
-    }
+/// The paper's τ, with the last level able to reach across any input.
+pub fn default_taus(input: Size) -> [usize; 3] {
+    [4, 8, input.height.max(input.width / 2).div_ceil(STRIDES[2])]
+}
 
+impl Network {
     pub fn scales(&self) -> [Scale; 3] {
         [0, 1, 2].map(|level| Scale { stride: STRIDES[level], tau: self.taus[level] })
     }
 
     /// `picture` is RGB from 0 to 1.
-    pub fn run<B: Backend>(&self, b: &mut B, picture: &B::Map) -> [Head<B::Map>; 3] {
-        let (features, widths) = match self.architecture {
-            Architecture::Small => (mobilenet(b, picture), [64, 96, 128]),
-            Architecture::Tiny => (tiny(b, picture), [32, 32, 32]),
+    pub fn run<B: Backend>(&self, b: &mut B, picture: &B::Map) -> Outputs<B::Map> {
+        let enhanced = enhancer::enhance(b, picture, self.enhancer);
+        let picture = enhanced.as_ref().unwrap_or(picture);
+        let with_neck =
+            |b: &mut B, features: [B::Map; 3], widths: [i64; 3]| (top_down(b, &features, widths), widths[0]);
+        let (pyramid, width) = match self.architecture {
+            Architecture::Tiny => {
+                let features = tiny(b, picture);
+                with_neck(b, features, [32, 32, 32])
+            }
+            Architecture::Small => {
+                let features = mobilenet::features(b, picture);
+                with_neck(b, features, [64, 96, 128])
+            }
+            Architecture::Resnet18 => {
+                let features = resnet::features(b, picture, resnet::Depth::Eighteen);
+                with_neck(b, features, [128, 192, 256])
+            }
+            Architecture::Yolov8s => (yolov8::pyramid(b, picture), 128),
         };
-        let pyramid = pyramid(b, &features, widths);
         // PR loss can only make the prototypes orthogonal if they have as many dimensions.
-        let class_width = widths[0].max((self.classes.len() as i64 + 8) / 8 * 8);
-        [0, 1, 2].map(|level| self.head(b, level, &pyramid[level], class_width))
+        let class_width = width.max((self.classes.len() as i64 + 8) / 8 * 8);
+        Outputs { heads: [0, 1, 2].map(|level| self.head(b, level, &pyramid[level], class_width)), enhanced }
     }
 
     fn head<B: Backend>(&self, b: &mut B, level: usize, input: &B::Map, class_width: i64) -> Head<B::Map> {
-        let class_features = separable(b, input, &format!("head.{level}.class"), 3, class_width, CLASS_FEATURE_GAIN);
-        let box_features = separable(b, input, &format!("head.{level}.box"), 3, 32, 1.0);
-        let bins = self.scales()[level].bins() as i64;
+        let mut branch = |name: &str, channels: i64, gain: f64, last: Conv| {
+            let name = format!("head.{level}.{name}");
+            let features = if self.architecture == Architecture::Yolov8s {
+                let hidden = b.conv(input, Conv::linear(format!("{name}.0"), channels, 3, 1).silu());
+                b.conv(&hidden, Conv { gain, ..Conv::linear(format!("{name}.1"), channels, 3, 1).silu() })
+            } else {
+                separable(b, input, 3, Conv { gain, ..Conv::pointwise(name, channels).relu() })
+            };
+            b.conv(&features, last)
+        };
+        let prototypes =
+            Conv::pointwise(prototype_layer(level), self.classes.len() as i64 + 1).biased(Start::Prototypes);
+        let bins =
+            Conv::pointwise(format!("head.{level}.bins"), 4 * self.scales()[level].bins() as i64).biased(Start::Bins);
         Head {
-            classes: b.conv(
-                &class_features,
-                Conv::pointwise(prototype_layer(level), self.classes.len() as i64 + 1, Finish::Bias),
-            ),
-            boxes: b.conv(&box_features, Conv::pointwise(format!("head.{level}.bins"), 4 * bins, Finish::Bias)),
+            classes: branch("class", class_width, CLASS_FEATURE_GAIN, prototypes),
+            boxes: branch("box", 32, 1.0, bins),
         }
     }
 }
 
-/// A top-down feature pyramid.
-fn pyramid<B: Backend>(b: &mut B, features: &[B::Map; 3], widths: [i64; 3]) -> [B::Map; 3] {
-    let coarse = b.conv(&features[2], Conv::pointwise("neck.2.lateral", widths[2], Finish::NormRelu));
+/// A light feature pyramid.
+fn top_down<B: Backend>(b: &mut B, features: &[B::Map; 3], widths: [i64; 3]) -> [B::Map; 3] {
+    let coarse = b.conv(&features[2], Conv::pointwise("neck.2.lateral", widths[2]).relu());
     let mut merge = |level: usize, above: &B::Map| {
-        let lateral =
-            b.conv(&features[level], Conv::pointwise(format!("neck.{level}.lateral"), widths[level], Finish::Norm));
-        let above = b.conv(above, Conv::pointwise(format!("neck.{level}.above"), widths[level], Finish::Norm));
-        let above = b.upsample(&above);
+        let pointwise = |part: &str| Conv::pointwise(format!("neck.{level}.{part}"), widths[level]);
+        let lateral = b.conv(&features[level], pointwise("lateral"));
+        let above = b.conv(above, pointwise("above"));
+        let above = b.apply(&above, Op::Double);
         let sum = b.add(&lateral, &above);
-        separable(b, &sum, &format!("neck.{level}.merge"), 5, widths[level], 1.0)
+        separable(b, &sum, 5, pointwise("merge").relu())
     };
     let middle = merge(1, &coarse);
     [merge(0, &middle), middle, coarse]
 }
 
-fn separable<B: Backend>(b: &mut B, input: &B::Map, name: &str, kernel: i64, channels: i64, gain: f64) -> B::Map {
-    let mixed = b.conv(input, Conv::depthwise(format!("{name}.dw"), kernel, 1, Finish::Nothing));
-    b.conv(&mixed, Conv { gain, ..Conv::pointwise(format!("{name}.pw"), channels, Finish::NormRelu) })
-}
-
 fn tiny<B: Backend>(b: &mut B, picture: &B::Map) -> [B::Map; 3] {
-    let half = b.conv(picture, Conv::dense("plain.0", 8, 3, 2));
-    let quarter = b.conv(&half, Conv::dense("plain.1", 16, 3, 2));
-    let fine = b.conv(&quarter, Conv::dense("plain.2", 32, 3, 2));
-    let middle = b.conv(&fine, Conv::dense("plain.3", 32, 3, 2));
-    let coarse = b.conv(&middle, Conv::dense("plain.4", 32, 3, 2));
+    let mut halve = |input: &B::Map, index: usize, channels| {
+        b.conv(input, Conv::linear(format!("plain.{index}"), channels, 3, 2).relu())
+    };
+    let half = halve(picture, 0, 8);
+    let quarter = halve(&half, 1, 16);
+    let fine = halve(&quarter, 2, 32);
+    let middle = halve(&fine, 3, 32);
+    let coarse = halve(&middle, 4, 32);
     [fine, middle, coarse]
 }
 
-/// Half the pretrained width: the first two layers are otherwise a fifth of the network's time.
-const STEM_CHANNELS: i64 = 16;
-
-fn mobilenet_stem<B: Backend>(b: &mut B, picture: &B::Map, channels: i64) -> B::Map {
-    b.conv(picture, Conv::dense("stem", channels, 3, 2))
-}
-
-/// From the stem's output to stride 8. Layers carry timm's names.
-fn mobilenet_front<B: Backend>(b: &mut B, stem: B::Map) -> B::Map {
-    [("0.0", 32, 3, 2), ("0.1", 32, 1, 1), ("1.0", 96, 3, 2), ("1.1", 64, 1, 1)].into_iter().fold(
-        stem,
-        |map, (name, channels, kernel, stride)| {
-            b.conv(&map, Conv::dense(format!("blocks.{name}"), channels, kernel, stride))
-        },
-    )
-}
-
-fn mobilenet<B: Backend>(b: &mut B, picture: &B::Map) -> [B::Map; 3] {
-    let stem = mobilenet_stem(b, picture, STEM_CHANNELS);
-    let front = mobilenet_front(b, stem);
-    // The first block's expansion is the deepest map at stride 8, and is computed anyway.
-    let (fine, mut middle) = bottleneck(b, &front, "2.0", [Some(5), Some(5)], [192, 96], 2);
-    for name in ["2.1", "2.2", "2.3", "2.4"] {
-        middle = bottleneck(b, &middle, name, [None, Some(3)], [192, 96], 1).1;
-    }
-    middle = bottleneck(b, &middle, "2.5", [Some(3), None], [384, 96], 1).1;
-    let mut coarse = bottleneck(b, &middle, "3.0", [Some(3), Some(3)], [576, 128], 2).1;
-    coarse = bottleneck(b, &coarse, "3.1", [Some(5), Some(5)], [512, 128], 1).1;
-    coarse = bottleneck(b, &coarse, "3.2", [None, Some(5)], [512, 128], 1).1;
-    [fine, middle, coarse]
-}
-
-/// MobileNetV4's universal inverted bottleneck. Returns its expansion and its output.
-fn bottleneck<B: Backend>(
-    b: &mut B,
-    input: &B::Map,
-    name: &str,
-    [start_kernel, middle_kernel]: [Option<i64>; 2],
-    [expanded, channels]: [i64; 2],
-    stride: i64,
-) -> (B::Map, B::Map) {
-    let name = |part: &str| format!("blocks.{name}.{part}");
-    let start = start_kernel.map(|kernel| b.conv(input, Conv::depthwise(name("dw_start"), kernel, 1, Finish::Norm)));
-    let expansion =
-        b.conv(start.as_ref().unwrap_or(input), Conv::pointwise(name("pw_exp"), expanded, Finish::NormRelu));
-    let middle = middle_kernel
-        .map(|kernel| b.conv(&expansion, Conv::depthwise(name("dw_mid"), kernel, stride, Finish::NormRelu)));
-    let output =
-        b.conv(middle.as_ref().unwrap_or(&expansion), Conv::pointwise(name("pw_proj"), channels, Finish::Norm));
-    (expansion, if stride == 1 { b.add(input, &output) } else { output })
-}
+#[cfg(test)]
+mod tests;

@@ -1,130 +1,78 @@
-//! Starts the small network from ImageNet weights, narrowing their stem to fit it.
+//! Published weights, downloaded by name from huggingface.co and kept in its usual cache.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, path::PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use tch::{Device, Kind, Reduction, Tensor};
+use anyhow::{Context, Result};
+use tch::{Device, Kind, Tensor};
 
 use super::{
-    STEM_CHANNELS, mobilenet_front, mobilenet_stem,
-    torch::Torch,
-    weights::{Weights, is_frozen, is_pretrained, is_statistic},
+    Architecture, narrow,
+    weights::{Weights, is_pretrained},
 };
 
-const REPOSITORY: &str = "timm/mobilenetv4_conv_small.e2400_r224_in1k";
-const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
-const IMAGENET_DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
-const NORM_PARTS: [&str; 4] = ["gamma", "beta", "mean", "var"];
-const IMITATION_BATCH: i64 = 8;
+pub const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
+pub const IMAGENET_DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
 
-/// Fills the backbone in `weights`. The narrow stem learns, for `steps`, to imitate the
-/// pretrained one on `patches`: small pictures like those that will be trained on.
-pub fn load_backbone(weights: &mut Weights, patches: &Tensor, steps: usize) -> Result<()> {
-    let teacher = download(weights).with_context(|| format!("cannot get {REPOSITORY} from huggingface.co"))?;
-    let teacher = teacher.copy_to(patches.device());
-    let mut student = teacher.copy_to(patches.device());
-    narrow_stem(&mut student, patches);
-    let explained = imitate(&student, &teacher, patches, steps);
-    log::info!("the narrow stem keeps {:.1}% of the pretrained features' variance", 100.0 * explained);
-    ensure!(explained.is_finite(), "the backbone could not be fitted to these pictures");
-    weights.0.extend(student.copy_to(Device::Cpu).0);
+pub fn per_channel(values: [f32; 3]) -> Tensor {
+    Tensor::from_slice(&values).view([1, 3, 1, 1])
+}
+
+pub fn download(repository: &str, file: &str) -> Result<PathBuf> {
+    let get = || hf_hub::api::sync::ApiBuilder::from_env().build()?.model(repository.into()).get(file);
+    get().with_context(|| format!("cannot download {repository} from huggingface.co"))
+}
+
+pub fn tensors(repository: &str) -> Result<HashMap<String, Tensor>> {
+    Ok(Tensor::read_safetensors(download(repository, "model.safetensors")?)?.into_iter().collect())
+}
+
+/// Fills in the backbone, if the architecture has a pretrained one. `patches` gives small pictures
+/// like those that will be trained on.
+pub fn load_backbone(
+    weights: &mut Weights,
+    architecture: Architecture,
+    patches: impl FnOnce() -> Result<Tensor>,
+) -> Result<()> {
+    let (repository, first) = match architecture {
+        Architecture::Small => ("timm/mobilenetv4_conv_small.e2400_r224_in1k", "stem"),
+        Architecture::Resnet18 => ("timm/resnet18.a1_in1k", "resnet.conv1"),
+        Architecture::Tiny | Architecture::Yolov8s => return Ok(()),
+    };
+    let mut backbone = renamed(weights, &tensors(repository)?, "")?;
+    // Fold ImageNet's normalisation into the first layer, so that the network takes plain RGB.
+    let weight = &backbone[(first, "weight")] / per_channel(IMAGENET_DEVIATION);
+    let shift = (&weight * per_channel(IMAGENET_MEAN)).flatten(1, -1).sum_dim_intlist(1, false, Kind::Float);
+    backbone.set(first, "mean", &backbone[(first, "mean")] + shift);
+    backbone.set(first, "weight", weight);
+    if architecture == Architecture::Small {
+        log::info!("fitting the pretrained backbone to these pictures, which takes about a minute on a CPU");
+        backbone = narrow::narrowed(&backbone, &patches()?);
+    }
+    weights.0.extend(backbone.copy_to(Device::Cpu).0);
     Ok(())
 }
 
-/// The pretrained tensors for the layers that `wanted` has, under our names.
-fn download(wanted: &Weights) -> Result<Weights> {
-    let file = hf_hub::api::sync::ApiBuilder::from_env().build()?.model(REPOSITORY.into()).get("model.safetensors")?;
-    let mut published: HashMap<_, _> = Tensor::read_safetensors(file)?.into_iter().collect();
+/// The published tensors, whose names are timm's after `prefix`, for the backbone layers of `wanted`.
+pub fn renamed(wanted: &Weights, published: &HashMap<String, Tensor>, prefix: &str) -> Result<Weights> {
     let mut weights = Weights::default();
     for (layer, part) in wanted.0.keys().filter(|name| is_pretrained(name)).filter_map(|name| name.rsplit_once('.')) {
-        let (conv, norm) = match layer {
-            "stem" => ("conv_stem".into(), "bn1".into()),
-            _ if layer.ends_with(|c: char| c.is_ascii_digit()) => (format!("{layer}.conv"), format!("{layer}.bn1")),
-            _ => (format!("{layer}.conv"), format!("{layer}.bn")),
+        let (conv, norm) = match layer.strip_prefix("resnet.") {
+            Some(conv) => (conv.into(), conv.replace("conv", "bn").replace("downsample.0", "downsample.1")),
+            None if layer == "stem" => ("conv_stem".into(), "bn1".into()),
+            None if layer.ends_with(|c: char| c.is_ascii_digit()) => (format!("{layer}.conv"), format!("{layer}.bn1")),
+            None => (format!("{layer}.conv"), format!("{layer}.bn")),
         };
         let name = match part {
-            "weight" => format!("{conv}.weight"),
-            "gamma" => format!("{norm}.weight"),
-            "beta" => format!("{norm}.bias"),
-            statistic => format!("{norm}.running_{statistic}"),
+            "weight" => format!("{prefix}{conv}.weight"),
+            "gamma" => format!("{prefix}{norm}.weight"),
+            "beta" => format!("{prefix}{norm}.bias"),
+            statistic => format!("{prefix}{norm}.running_{statistic}"),
         };
-        weights.set(layer, part, published.remove(&name).with_context(|| format!("it has no tensor {name}"))?);
+        weights.set(
+            layer,
+            part,
+            published.get(&name).with_context(|| format!("the download has no tensor {name}"))?.shallow_clone(),
+        );
     }
-    // Fold ImageNet's normalisation into the stem, so that the network takes plain RGB.
-    let per_channel = |values: &[f32]| Tensor::from_slice(values).view([1, 3, 1, 1]);
-    let weight = &weights[("stem", "weight")] / per_channel(&IMAGENET_DEVIATION);
-    let shift = (&weight * per_channel(&IMAGENET_MEAN)).flatten(1, -1).sum_dim_intlist(1, false, Kind::Float);
-    weights.set("stem", "mean", &weights[("stem", "mean")] + shift);
-    weights.set("stem", "weight", weight);
     Ok(weights)
-}
-
-/// Drops, one at a time, the stem channel that the others predict best, and gives the next layer
-/// that least-squares prediction in its place.
-fn narrow_stem(weights: &mut Weights, patches: &Tensor) {
-    const NEXT: &str = "blocks.0.0";
-    let channels = weights[("stem", "gamma")].size()[0];
-    let outputs = mobilenet_stem(&mut Torch::inference(weights), &patches.slice(0, 0, 64, 1), channels);
-    let outputs = outputs.transpose(0, 1).flatten(1, -1).to_kind(Kind::Double);
-    let mean = outputs.mean_dim(1, false, Kind::Double);
-    let covariance =
-        outputs.cov(1, None::<Tensor>, None::<Tensor>) + Tensor::eye(channels, (Kind::Double, outputs.device())) * 1e-6;
-    let next = weights[(NEXT, "weight")].to_kind(Kind::Double);
-    let by_input = next.transpose(0, 1).flatten(1, -1);
-    let importance = by_input.matmul(&by_input.tr());
-
-    let index = |kept: &[i64]| Tensor::from_slice(kept).to_device(outputs.device());
-    let prediction = |kept: &Tensor| {
-        let rows = covariance.index_select(0, kept);
-        rows.index_select(1, kept).inverse().matmul(&rows)
-    };
-    let error = |kept: &Vec<i64>| {
-        let kept = index(kept);
-        let unexplained = &covariance - covariance.index_select(1, &kept).matmul(&prediction(&kept));
-        (unexplained * &importance).sum(Kind::Double).double_value(&[])
-    };
-    let mut kept: Vec<i64> = (0..channels).collect();
-    while kept.len() as i64 > STEM_CHANNELS {
-        let choices = (0..kept.len()).map(|dropped| [&kept[..dropped], &kept[dropped + 1..]].concat());
-        kept = choices.min_by(|a, b| error(a).total_cmp(&error(b))).expect("channels remain");
-    }
-
-    let kept = index(&kept);
-    let prediction = prediction(&kept);
-    let constant = &mean - mean.index_select(0, &kept).matmul(&prediction);
-    let shift = next.sum_dim_intlist([2, 3].as_slice(), false, Kind::Double).matmul(&constant);
-    weights.set(NEXT, "mean", &weights[(NEXT, "mean")] - shift.to_kind(Kind::Float));
-    let refitted = Tensor::einsum("oikl,ji->ojkl", &[next, prediction], None::<i64>);
-    weights.set(NEXT, "weight", refitted.to_kind(Kind::Float).contiguous());
-    for part in NORM_PARTS.into_iter().chain(["weight"]) {
-        weights.set("stem", part, weights[("stem", part)].index_select(0, &kept));
-    }
-}
-
-/// Trains the student's frozen layers towards the teacher's features at stride 8. Returns the
-/// share of their variance that it then explains.
-fn imitate(student: &Weights, teacher: &Weights, patches: &Tensor, steps: usize) -> f64 {
-    let features = |weights: &Weights, patches: &Tensor| {
-        let mut torch = Torch::inference(weights);
-        let stem = mobilenet_stem(&mut torch, patches, weights[("stem", "gamma")].size()[0]);
-        mobilenet_front(&mut torch, stem)
-    };
-    let batches: Vec<_> =
-        patches.split(IMITATION_BATCH, 0).into_iter().map(|batch| (features(teacher, &batch), batch)).collect();
-    let learnt = student.0.iter().filter(|(name, _)| is_frozen(name) && !is_statistic(name));
-    let learnt: Vec<_> = learnt.map(|(_, tensor)| tensor.set_requires_grad(true)).collect();
-    let sizes: Vec<_> = learnt.iter().map(|tensor| tensor.abs().median().double_value(&[])).collect();
-    let mut moments: Vec<_> = learnt.iter().map(|tensor| [tensor.zeros_like(), tensor.zeros_like()]).collect();
-    for (step, (target, batch)) in batches.iter().cycle().take(steps).enumerate() {
-        let loss = features(student, batch).mse_loss(target, Reduction::Mean);
-        let gradients = Tensor::run_backward(&[loss], &learnt, false, false);
-        let rate = 0.03 * (step as f64 / 30.0).min(1.0 - step as f64 / steps as f64);
-        let _no_grad = tch::no_grad_guard();
-        for (((tensor, gradient), moments), size) in learnt.iter().zip(&gradients).zip(&mut moments).zip(&sizes) {
-            let _ = tensor.shallow_clone().g_sub_(&(crate::optimiser::adam(gradient, moments, step) * (rate * size)));
-        }
-    }
-    let (target, batch) = &batches[0];
-    let variance = target.var_dim([0, 2, 3].as_slice(), false, false).mean(Kind::Float);
-    1.0 - (features(student, batch).mse_loss(target, Reduction::Mean) / variance).double_value(&[])
 }

@@ -4,7 +4,7 @@ use hiproto_edge::geometry::Size;
 use tch::{Device, Kind, Tensor};
 
 use super::{
-    Backend, Conv, Finish,
+    Backend, Conv, Finish, Op, Start,
     weights::{NORM_EPSILON, Weights, is_frozen},
 };
 
@@ -34,8 +34,12 @@ impl<'a> Torch<'a> {
 /// A network's input from planar RGB pictures, back to back.
 pub fn pictures(bytes: &[u8], size: Size, device: Device) -> Tensor {
     let planar = Tensor::from_slice(bytes).to_device(device).view([-1, 3, size.height as i64, size.width as i64]);
-    // Channels-last is the faster order on CPUs and tensor cores, and later maps inherit it.
-    (planar.permute([0, 2, 3, 1]).contiguous().to_kind(Kind::Float) / 255.0).permute([0, 3, 1, 2])
+    channels_last(&planar).to_kind(Kind::Float) / 255.0
+}
+
+/// The faster order for convolutions, on CPUs and tensor cores alike.
+fn channels_last(map: &Tensor) -> Tensor {
+    map.permute([0, 2, 3, 1]).contiguous().permute([0, 3, 1, 2])
 }
 
 pub fn to_vec(tensor: &Tensor) -> Vec<f32> {
@@ -48,49 +52,69 @@ pub fn to_vec(tensor: &Tensor) -> Vec<f32> {
 impl Backend for Torch<'_> {
     type Map = Tensor;
 
-    fn conv(&mut self, input: &Tensor, conv: Conv) -> Tensor {
-        let kind = if conv.finish == Finish::Bias { Kind::Float } else { self.kind };
+    fn convolve(&mut self, input: &Tensor, conv: &Conv) -> Tensor {
+        let kind = if matches!(conv.start, Start::Prototypes | Start::Bins) { Kind::Float } else { self.kind };
         let groups = if conv.channels.is_some() { 1 } else { input.size()[1] };
+        let (input, margin) = (channels_last(input).to_kind(kind), conv.kernel / 2);
+        let (input, margin) = if conv.reflects { (input.reflection_pad2d([margin; 4]), 0) } else { (input, margin) };
         let convolve = |weight: &Tensor, bias: Option<Tensor>| {
-            let bias = bias.map(|bias| bias.to_kind(kind));
-            input.to_kind(kind).conv2d(
+            input.conv2d(
                 &weight.to_kind(kind),
-                bias,
+                bias.map(|bias| bias.to_kind(kind)),
                 [conv.stride; 2],
-                [conv.kernel / 2; 2],
+                [margin; 2],
                 [1, 1],
                 groups,
             )
         };
         let training = self.mode == Mode::Train;
-        let mut output = if matches!(conv.finish, Finish::Nothing | Finish::Bias) || (training && is_frozen(&conv.name))
-        {
-            let (weight, bias) = self.weights.folded(&conv);
-            convolve(&weight, bias)
-        } else {
-            let part = |part: &str| &self.weights[(conv.name.as_str(), part)];
-            let (gamma, beta) = (part("gamma") * conv.gain, part("beta") * conv.gain);
-            let (mean, var) = (Some(part("mean")), Some(part("var")));
-            convolve(part("weight"), None).batch_norm(
-                Some(&gamma),
-                Some(&beta),
-                mean,
-                var,
-                training,
-                NORM_MOMENTUM,
-                NORM_EPSILON,
-                true,
-            )
-        };
-        if conv.finish == Finish::NormRelu { output.relu_() } else { output }
+        if conv.finish != Finish::Norm || (training && is_frozen(&conv.name)) {
+            let (weight, bias) = self.weights.folded(conv);
+            return convolve(&weight, bias);
+        }
+        let part = |part: &str| &self.weights[(conv.name.as_str(), part)];
+        let (gamma, beta) = (part("gamma") * conv.gain, part("beta") * conv.gain);
+        let (mean, var) = (Some(part("mean")), Some(part("var")));
+        convolve(part("weight"), None).batch_norm(
+            Some(&gamma),
+            Some(&beta),
+            mean,
+            var,
+            training,
+            NORM_MOMENTUM,
+            NORM_EPSILON,
+            true,
+        )
+    }
+
+    fn apply(&mut self, input: &Tensor, op: Op) -> Tensor {
+        let size = input.size();
+        match op {
+            Op::Relu => input.shallow_clone().relu_(),
+            Op::Silu => input.silu(),
+            Op::Clamp => input.clamp(0.0, 1.0),
+            Op::Times(factor) => input * factor,
+            Op::Plus(offset) => input + offset,
+            Op::Double => input.upsample_nearest2d([2 * size[2], 2 * size[3]], None, None),
+            Op::Enlarge(factor) => input.upsample_bilinear2d([factor * size[2], factor * size[3]], false, None, None),
+            Op::MaxPool { kernel, stride } => {
+                input.max_pool2d([kernel; 2], [stride; 2], [kernel / 2; 2], [1, 1], false)
+            }
+            Op::Channels { first, count } => input.narrow(1, first, count),
+            Op::SoftmaxOfThirds(_) => input.reshape([size[0], 3, -1, size[3]]).softmax(1, input.kind()).reshape(size),
+        }
     }
 
     fn add(&mut self, a: &Tensor, b: &Tensor) -> Tensor {
         a + b
     }
 
-    fn upsample(&mut self, input: &Tensor) -> Tensor {
-        let size = input.size();
-        input.upsample_nearest2d([2 * size[2], 2 * size[3]], None, None)
+    fn multiply(&mut self, a: &Tensor, b: &Tensor) -> Tensor {
+        // Channels-last would spread one value over three at a time, which does not vectorise.
+        if b.size()[1] == 1 { a.contiguous() * b } else { a * b }
+    }
+
+    fn concat(&mut self, maps: &[&Tensor]) -> Tensor {
+        Tensor::cat(maps, 1)
     }
 }

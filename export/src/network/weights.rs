@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Index};
 
 use tch::{Device, Kind, Tensor};
 
-use super::{Backend, Conv, Finish, Network};
+use super::{Backend, Conv, Finish, Network, Op, Start};
 
 pub const NORM_EPSILON: f64 = 1e-5;
 const FLOAT: (Kind, Device) = (Kind::Float, Device::Cpu);
@@ -27,20 +27,18 @@ pub fn is_statistic(name: &str) -> bool {
 }
 
 pub fn is_pretrained(name: &str) -> bool {
-    name.starts_with("stem") || name.starts_with("blocks.")
+    ["stem", "blocks.", "resnet."].iter().any(|start| name.starts_with(start))
 }
 
-/// The layers down to stride 4 stay fixed: their maps are the largest to carry gradients through,
+/// Pretrained layers down to stride 4 stay fixed: their maps are the largest to carry gradients through,
 /// and edges look the same in every data set.
 pub fn is_frozen(name: &str) -> bool {
-    name.starts_with("stem") || name.starts_with("blocks.0.")
+    ["stem", "blocks.0.", "resnet.conv1", "resnet.layer1"].iter().any(|start| name.starts_with(start))
 }
 
 impl Weights {
     pub fn random(network: &Network) -> Self {
-        let mut initialiser = Initialiser::default();
-        network.run(&mut initialiser, &3);
-        initialiser.weights
+        Initialiser::of(network).weights
     }
 
     pub fn map(&self, change: impl Fn(&str, &Tensor) -> Tensor) -> Self {
@@ -66,7 +64,7 @@ impl Weights {
         match conv.finish {
             Finish::Nothing => (part("weight").shallow_clone(), None),
             Finish::Bias => (part("weight").shallow_clone(), Some(part("bias").shallow_clone())),
-            Finish::Norm | Finish::NormRelu => {
+            Finish::Norm => {
                 let scale = part("gamma") * conv.gain / (part("var") + NORM_EPSILON).sqrt();
                 (part("weight") * scale.view([-1, 1, 1, 1]), Some(part("beta") * conv.gain - part("mean") * scale))
             }
@@ -74,55 +72,105 @@ impl Weights {
     }
 }
 
-/// Makes each layer's tensors. A map is just its number of channels.
+/// Makes each layer's tensors, and counts its work.
 #[derive(Default)]
-struct Initialiser {
-    weights: Weights,
+pub struct Initialiser {
+    pub weights: Weights,
+    /// For each pixel of the input.
+    pub multiply_adds: f64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    channels: i64,
+    /// Cells for each pixel of the input.
+    density: f64,
+}
+
+impl Shape {
+    pub const PICTURE: Self = Self { channels: 3, density: 1.0 };
+
+    fn scaled(self, factor: f64) -> Self {
+        Self { density: self.density * factor * factor, ..self }
+    }
+}
+
+impl Initialiser {
+    pub fn of(network: &Network) -> Self {
+        let mut initialiser = Self::default();
+        network.run(&mut initialiser, &Shape::PICTURE);
+        initialiser
+    }
+
+    pub fn parameters(&self) -> usize {
+        self.weights.0.iter().filter(|(name, _)| !is_statistic(name)).map(|(_, tensor)| tensor.numel()).sum()
+    }
 }
 
 impl Backend for Initialiser {
-    type Map = i64;
+    type Map = Shape;
 
-    fn conv(&mut self, &inputs: &i64, conv: Conv) -> i64 {
-        let (outputs, inputs_each) = conv.channels.map_or((inputs, 1), |channels| (channels, inputs));
-        let shape = [outputs, inputs_each, conv.kernel, conv.kernel];
+    fn convolve(&mut self, input: &Shape, conv: &Conv) -> Shape {
+        let (outputs, inputs) = conv.channels.map_or((input.channels, 1), |channels| (channels, input.channels));
+        let shape = [outputs, inputs, conv.kernel, conv.kernel];
+        let (noise, fan_in) = (Tensor::randn(shape, FLOAT), (inputs * conv.kernel * conv.kernel) as f64);
         let filled = |value: f64| Tensor::full([outputs], value, FLOAT);
-        let mut set = |part: &str, tensor: Tensor| self.weights.set(&conv.name, part, tensor);
-        let noise = Tensor::randn(shape, FLOAT);
-        match conv.finish {
-            Finish::Bias if conv.name.ends_with("prototypes") => {
-                let (orthonormal, _) = Tensor::linalg_qr(&noise.view([outputs, inputs]).tr(), "reduced");
-                set("weight", orthonormal.tr().contiguous().view(shape));
-                // Objects are rare.
-                set("bias", filled(-4.0));
-            }
-            Finish::Bias => {
-                set("weight", noise * 0.02);
-                // Most boxes are small: starting there gives the assigner overlaps to rank by.
-                set("bias", (Tensor::arange(outputs / 4, FLOAT) - 1.5).abs().neg().repeat([4]) * 0.7);
-            }
-            Finish::Nothing => {
-                // Close to passing its input through, so that pretrained features reach the heads at once.
+        let (weight, bias) = match conv.start {
+            // Under batch norm the size of the weights only sets how fast they turn.
+            Start::Noise if conv.finish == Finish::Norm => (noise * 0.05, filled(0.0)),
+            Start::Noise => (noise * (2.0 / fan_in).sqrt(), filled(0.0)),
+            Start::Zero => (noise.zeros_like(), filled(0.0)),
+            Start::PassThrough => {
                 let weight = noise * 0.05;
                 let _ = weight.select(3, conv.kernel / 2).select(2, conv.kernel / 2).fill_(0.2);
-                set("weight", weight);
+                (weight, filled(0.0))
             }
-            Finish::Norm | Finish::NormRelu => {
-                set("weight", noise * 0.05);
-                set("gamma", filled(1.0 / conv.gain.sqrt()));
-                set("beta", filled(0.0));
-                set("mean", filled(0.0));
-                set("var", filled(1.0));
+            Start::Prototypes => {
+                let (orthonormal, _) = Tensor::linalg_qr(&noise.view([outputs, inputs]).tr(), "reduced");
+                // Objects are rare.
+                (orthonormal.tr().contiguous().view(shape), filled(-4.0))
             }
+            // Most boxes are small: starting there gives the assigner overlaps to rank by.
+            Start::Bins => (noise * 0.02, (Tensor::arange(outputs / 4, FLOAT) - 1.5).abs().repeat([4]) * -0.7),
+        };
+        let parts = match conv.finish {
+            Finish::Nothing => vec![],
+            Finish::Bias => vec![("bias", bias)],
+            Finish::Norm => vec![
+                ("gamma", filled(1.0 / conv.gain.sqrt())),
+                ("beta", bias),
+                ("mean", filled(0.0)),
+                ("var", filled(1.0)),
+            ],
+        };
+        parts
+            .into_iter()
+            .chain([("weight", weight)])
+            .for_each(|(part, tensor)| self.weights.set(&conv.name, part, tensor));
+        let output = Shape { channels: outputs, ..input.scaled(1.0 / conv.stride as f64) };
+        self.multiply_adds += output.density * outputs as f64 * fan_in;
+        output
+    }
+
+    fn apply(&mut self, input: &Shape, op: Op) -> Shape {
+        match op {
+            Op::Double => input.scaled(2.0),
+            Op::Enlarge(factor) => input.scaled(factor as f64),
+            Op::MaxPool { stride, .. } => input.scaled(1.0 / stride as f64),
+            Op::Channels { count, .. } => Shape { channels: count, ..*input },
+            Op::Relu | Op::Silu | Op::Clamp | Op::Times(_) | Op::Plus(_) | Op::SoftmaxOfThirds(_) => *input,
         }
-        outputs
     }
 
-    fn add(&mut self, &channels: &i64, _: &i64) -> i64 {
-        channels
+    fn add(&mut self, a: &Shape, _: &Shape) -> Shape {
+        *a
     }
 
-    fn upsample(&mut self, &channels: &i64) -> i64 {
-        channels
+    fn multiply(&mut self, a: &Shape, _: &Shape) -> Shape {
+        *a
+    }
+
+    fn concat(&mut self, maps: &[&Shape]) -> Shape {
+        Shape { channels: maps.iter().map(|map| map.channels).sum(), ..*maps[0] }
     }
 }

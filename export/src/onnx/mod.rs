@@ -1,32 +1,32 @@
 //! `onnx`: from a checkpoint to a model that the daemon runs, checked on the way.
 
+mod build;
 mod graph;
 mod schema;
 
-use std::{collections::BTreeSet, fs, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use hiproto_edge::{
     detector::Detector,
     geometry::Size,
-    image::{Pixels, file},
-    infer::{Options, Session},
-    model::{DETECTOR_FILE, Level, Metadata, Model},
-    prepare::Preparer,
+    image::file,
+    infer::Options,
+    model::{DETECTOR_FILE, ENHANCED_FILE, Graphs},
 };
 use image::{RgbImage, codecs::jpeg::JpegEncoder};
 use serde_json::json;
-use tch::Device;
 
+pub use self::build::build;
 use crate::{
     checkpoint::{Checkpoint, replace},
-    data::{Dataset, Labelled, Split, pictures::shrink},
+    data::{Dataset, Labelled, Use, pictures::shrink},
     eval,
-    network::{
-        check_input, prototype_layer,
-        torch::{self, Torch, to_vec},
-        weights::Weights,
-    },
+    network::{Enhancer, check_input, weights::Weights},
 };
 
 /// The most that a logit may differ between libtorch and ONNX Runtime.
@@ -51,117 +51,105 @@ pub struct Export {
     data: Option<PathBuf>,
 }
 
+fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    let folder = path.with_file_name("");
+    fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    replace(path, |partial| Ok(fs::write(partial, bytes)?))
+}
+
 impl Export {
     pub fn run(self) -> Result<()> {
         let mut checkpoint = Checkpoint::read(&self.run)?;
-        let is_run = |folder: &PathBuf| Checkpoint::read(folder).is_ok_and(|found| !found.weights.0.is_empty());
-        ensure!(!is_run(&self.out), "{} holds a training run; choose another --out", self.out.display());
-        let size = self.size.unwrap_or(checkpoint.state.recipe.size);
+        let is_run = Checkpoint::read(&self.out).is_ok_and(|found| !found.weights.0.is_empty());
+        ensure!(!is_run, "{} holds a training run; choose another --out", self.out.display());
+        let recipe = &mut checkpoint.state.recipe;
+        let size = self.size.unwrap_or(recipe.size);
         check_input(size).context("--size")?;
-        let data = self.data.or(checkpoint.state.recipe.data.take());
+        recipe.data = self.data.or(recipe.data.take());
         let dataset =
-            data.as_deref().map(Dataset::open).transpose().context("if the data has moved, name it with --data")?;
-        let picture = match self.picture {
-            Some(picture) => picture,
-            None => default_picture(dataset.as_ref().context("no picture to check the model on; give --picture")?)?,
-        };
-        // The known detections must be those of the picture as it is stored.
+            recipe.main_source().map(|source| source.read(Some(&checkpoint.state.network.classes), Use::Training));
+        let dataset = dataset.transpose().context("if the data has moved, name it with --data")?;
+        // A model travels, and says nothing of the machine that trained it.
+        (recipe.data, recipe.extra) = (None, Vec::new());
+
+        let picture =
+            self.picture.or_else(|| default_picture(dataset.as_ref()?)).unwrap_or_else(|| self.run.join("known.jpg"));
         let mut jpeg = Vec::new();
         JpegEncoder::new_with_quality(&mut jpeg, 92).encode_image(&shrink(file::read(&picture)?, size.scaled(2.0)))?;
+        // The known detections must be those of the picture as it is stored.
         let picture = image::load_from_memory(&jpeg)?.into_rgb8();
+        let graphs = finished(&mut checkpoint, size, &picture, dataset.as_ref())?;
 
-        let model = build(&checkpoint, size)?;
-        let difference = largest_difference(&model, &checkpoint, &picture)?;
-        ensure!(
-            difference <= TOLERANCE,
-            "the ONNX graph differs from the trained network by {difference}; nothing was written"
-        );
-        log::info!("ONNX Runtime and libtorch agree to {difference:.1e}");
-        if let Some(dataset) = &dataset {
-            checkpoint.state.min_score = Some(choose_threshold(&model, dataset)?);
-        }
-        let model = build(&checkpoint, size)?;
-
-        let write = |path: PathBuf, bytes: &[u8]| replace(&path, |partial| Ok(fs::write(partial, bytes)?));
-        let graph_only = file::has_extension(&self.out, &["onnx"]);
-        let folder = if graph_only { self.out.with_file_name("") } else { self.out.clone() };
-        fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-        if graph_only {
-            write(self.out.clone(), &model.onnx)?;
+        if file::has_extension(&self.out, &["onnx"]) {
+            write(&self.out, &graphs.usual.onnx)?;
+        } else if graphs.usual.metadata.enhanced {
+            if !self.out.join(DETECTOR_FILE).exists() {
+                log::warn!(
+                    "{DETECTOR_FILE} is this run without its enhancer; a detector trained without one may do better"
+                );
+                checkpoint.state.network.enhancer = Enhancer::None;
+                let plain = finished(&mut checkpoint, size, &picture, dataset.as_ref())?;
+                checkpoint.state.network.enhancer = checkpoint.state.recipe.enhancer;
+                write_folder(&self.out, &plain, checkpoint, &picture, &jpeg)?;
+            }
+            write(&self.out.join(ENHANCED_FILE), &graphs.usual.onnx)?;
         } else {
-            write(folder.join("known.jpg"), &jpeg)?;
-            write(folder.join("known.json"), known_detections(&model, &picture)?.as_bytes())?;
-            Checkpoint { weights: Weights::default(), moments: Weights::default(), ..checkpoint }.write(&folder)?;
-            write(folder.join(DETECTOR_FILE), &model.onnx)?;
+            write_folder(&self.out, &graphs, checkpoint, &picture, &jpeg)?;
         }
-        log::info!(
-            "wrote {} ({size}, threshold {}) to {}",
-            model.metadata.label(),
-            model.metadata.min_score,
-            self.out.display()
-        );
+        let metadata = &graphs.usual.metadata;
+        log::info!("wrote {} ({size}, threshold {}) to {}", metadata.label(), metadata.min_score, self.out.display());
         Ok(())
     }
 }
 
-fn build(Checkpoint { state, average, .. }: &Checkpoint, input: Size) -> Result<Arc<Model>> {
-    let level = |(index, scale)| {
-        let layer = prototype_layer(index);
-        let prototypes = average[(layer.as_str(), "weight")].unbind(0).iter().map(to_vec).collect();
-        Level { scale, prototypes, biases: to_vec(&average[(layer.as_str(), "bias")]) }
-    };
-    let metadata = Metadata {
-        name: state.recipe.name.clone(),
-        version: state.recipe.version,
-        classes: state.network.classes.clone(),
-        input,
-        precision: "fp32".into(),
-        min_score: state.min_score.unwrap_or(eval::MIN_SCORE),
-        levels: state.network.scales().into_iter().enumerate().map(level).collect(),
-    };
-    let onnx = graph::encode(&state.network, average, &metadata)?;
-    Ok(Arc::new(Model::from_onnx(onnx.into(), metadata.label())?))
+/// The checkpoint's graph, checked against libtorch and with its threshold chosen.
+fn finished(checkpoint: &mut Checkpoint, size: Size, picture: &RgbImage, dataset: Option<&Dataset>) -> Result<Graphs> {
+    let Checkpoint { state, average, .. } = checkpoint;
+    let graphs = Graphs::from(build(state, average, size)?);
+    let difference = build::largest_difference(&graphs.usual, state, average, picture.into())?;
+    ensure!(
+        difference <= TOLERANCE,
+        "the ONNX graph differs from the trained network by {difference}; nothing was written"
+    );
+    log::info!("ONNX Runtime and libtorch agree to {difference:.1e}");
+    let Some(dataset) = dataset else { return Ok(graphs) };
+    state.min_score = Some(choose_threshold(&graphs, dataset)?);
+    Ok(build(state, average, size)?.into())
 }
 
-/// The largest difference between any output of the graph and of the network it was written from.
-fn largest_difference(model: &Arc<Model>, checkpoint: &Checkpoint, picture: &RgbImage) -> Result<f32> {
-    let mut input = Vec::new();
-    Preparer::new(model.metadata.input).prepare(picture.into(), &mut input);
-    let tensor = torch::pictures(&input, model.metadata.input, Device::Cpu);
-    let heads = checkpoint.state.network.run(&mut Torch::inference(&checkpoint.average), &tensor);
-    let mut session = Session::open(model, &Options::ONE_CORE)?;
-    let pairs = heads
-        .iter()
-        .zip(session.run(&input)?)
-        .flat_map(|(head, outputs)| [(&head.classes, &outputs.classes), (&head.boxes, &outputs.boxes)]);
-    let differences =
-        pairs.flat_map(|(expected, found)| to_vec(expected).into_iter().zip(found).map(|(a, b)| (a - b).abs()));
-    Ok(differences.max_by(f32::total_cmp).unwrap_or(f32::INFINITY))
+fn write_folder(folder: &Path, graphs: &Graphs, checkpoint: Checkpoint, picture: &RgbImage, jpeg: &[u8]) -> Result<()> {
+    write(&folder.join("known.jpg"), jpeg)?;
+    write(&folder.join("known.json"), known_detections(graphs, picture)?.as_bytes())?;
+    Checkpoint { weights: Weights::default(), moments: Weights::default(), ..checkpoint }.write(folder)?;
+    // It holds a whole detector of its own, which would go on running in the dark.
+    let stale = folder.join(ENHANCED_FILE);
+    if stale.exists() {
+        fs::rename(&stale, stale.with_added_extension("old"))?;
+        log::warn!("{} belonged to the model that was there, and is now {ENHANCED_FILE}.old", stale.display());
+    }
+    write(&folder.join(DETECTOR_FILE), &graphs.usual.onnx)
 }
 
 /// The picture whose objects cover the most classes.
-fn default_picture(dataset: &Dataset) -> Result<PathBuf> {
-    let pictures = dataset.load(if dataset.has(Split::Val) { Split::Val } else { Split::Train })?;
-    let variety = |picture: &Labelled| picture.objects.iter().map(|object| object.class).collect::<BTreeSet<_>>().len();
-    Ok(pictures.into_iter().max_by_key(variety).context("the data set has no pictures")?.picture)
+fn default_picture(dataset: &Dataset) -> Option<PathBuf> {
+    let variety =
+        |picture: &&Labelled| picture.objects.iter().map(|object| object.class).collect::<BTreeSet<_>>().len();
+    Some(dataset.to_score().iter().max_by_key(variety)?.picture.clone())
 }
 
 /// The threshold with the best F1 on training pictures, so that the validation set stays untouched.
-fn choose_threshold(model: &Arc<Model>, dataset: &Dataset) -> Result<f32> {
-    let mut pictures = dataset.load(Split::Train)?;
-    fastrand::Rng::with_seed(0).shuffle(&mut pictures);
-    pictures.truncate(THRESHOLD_PICTURES);
-    let outcomes = eval::run_model(model, &Options::ONE_CORE, &dataset.classes, &pictures)?;
+fn choose_threshold(graphs: &Graphs, dataset: &Dataset) -> Result<f32> {
+    let outcomes = eval::run_model(graphs, &Options::ONE_CORE, &eval::spread(&dataset.train, THRESHOLD_PICTURES))?;
     let best = eval::precision::best_threshold(outcomes.iter().map(|outcome| &outcome.boxes));
     Ok(((best * 100.0).floor() / 100.0).clamp(0.05, 0.5))
 }
 
-fn known_detections(model: &Arc<Model>, picture: &RgbImage) -> Result<String> {
-    let findings = Detector::new(model, &Options::ONE_CORE, None)?.detect_in(Pixels::from(picture))?;
+fn known_detections(graphs: &Graphs, picture: &RgbImage) -> Result<String> {
+    let findings = Detector::new(graphs, &Options::ONE_CORE, None)?.detect_in(picture.into())?;
     if findings.detections.is_empty() {
         log::warn!("the model finds nothing in its known picture; train it longer, or choose another --picture");
     }
-    let classes = &model.metadata.classes;
+    let classes = findings.evidence.classes();
     let detections: Vec<_> = findings
         .detections
         .iter()

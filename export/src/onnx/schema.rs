@@ -6,6 +6,7 @@ use prost::Message;
 /// Values of `TensorProto.DataType`.
 pub const FLOAT: i32 = 1;
 pub const UINT8: i32 = 2;
+pub const INT64: i32 = 7;
 
 #[derive(Clone, Message)]
 pub struct Model {

@@ -10,7 +10,7 @@ use crate::{checkpoint::Checkpoint, recipe::Recipe};
 pub struct Train {
     /// A TOML file of settings; flags win over it
     recipe: Option<PathBuf>,
-    /// A data.yaml or its folder
+    /// A data set: its folder, data.yaml or label file
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
     /// The run's folder [default: runs/NAME, after the recipe's name]
@@ -40,13 +40,17 @@ impl Train {
             let stored = &mut checkpoint.state.recipe;
             let recipe = given
                 .map_or_else(|| stored.clone(), |given| Recipe { data: given.data.or(stored.data.clone()), ..given });
-            ensure!(recipe.network == stored.network, "a run's `network` cannot be changed");
+            let fixed = |recipe: &Recipe| (recipe.network_for(Vec::new()), recipe.optimiser);
+            ensure!(
+                fixed(&recipe) == fixed(stored),
+                "a run's `network`, `enhancer`, `tau` and `optimiser` cannot be changed"
+            );
             *stored = self.with_flags(recipe)?;
             super::resume(checkpoint, &run)?;
         } else {
             super::start(self.with_flags(given.unwrap_or_default())?, self.init.as_deref(), &run)?;
         }
-        log::info!("done; next: hiproto-export onnx {} --out MODEL", run.display());
+        log::info!("done; see {0}/report.html, then run: hiproto-export onnx {0} --out MODEL", run.display());
         Ok(())
     }
 

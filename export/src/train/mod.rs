@@ -1,7 +1,9 @@
 //! `train`: the loop, its schedule and its checkpoints.
 
+mod chart;
 mod command;
 mod progress;
+mod report;
 mod shards;
 mod start;
 
@@ -9,7 +11,7 @@ use std::{
     fs::{self, File},
     path::Path,
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -19,23 +21,23 @@ pub use command::Train;
 
 use self::{
     progress::Progress,
+    report::Reporter,
     shards::{Job, Shards},
 };
 use crate::{
     checkpoint::{self, Checkpoint},
-    data::{
-        Dataset, Split,
-        augment::{Augmenter, MAX_ZOOM},
-        pictures::Pictures,
-    },
+    data::{Dataset, Use, augment::Augmenter, mix::Mix},
     network::{
         torch::to_vec,
-        weights::{is_frozen, is_statistic},
+        weights::{Initialiser, is_frozen, is_statistic},
     },
     optimiser,
     recipe::Recipe,
 };
 
+/// The report is renewed after this share of the budget, if that has taken long enough.
+const REPORT_SHARE: f64 = 0.1;
+const SHORTEST_REPORT_GAP: Duration = Duration::from_secs(50);
 const WARM_UP_STEPS: f64 = 60.0;
 /// The learning rate falls in a line over this last share of the budget.
 const COOL_DOWN: f64 = 0.7;
@@ -48,12 +50,12 @@ fn start(recipe: Recipe, init: Option<&Path>, run: &Path) -> Result<()> {
         "{} already holds a run; continue it with --resume, or choose another --out",
         run.display()
     );
-    let (classes, augmenter) = open_data(&recipe)?;
+    let (classes, augmenter, reporter) = open_data(&recipe)?;
     fs::create_dir_all(run).with_context(|| format!("cannot create {}", run.display()))?;
     let _lock = lock(run)?;
     let checkpoint = start::first_checkpoint(recipe, classes, init, &augmenter, Device::cuda_if_available())?;
     checkpoint.write(run)?;
-    train(checkpoint, &augmenter, run)
+    train(checkpoint, &augmenter, &reporter, run)
 }
 
 fn resume(checkpoint: Checkpoint, run: &Path) -> Result<()> {
@@ -63,10 +65,10 @@ fn resume(checkpoint: Checkpoint, run: &Path) -> Result<()> {
         "{} is an exported model, not a run; start from it with --init",
         run.display()
     );
-    let (classes, augmenter) = open_data(&checkpoint.state.recipe)?;
+    let (classes, augmenter, reporter) = open_data(&checkpoint.state.recipe)?;
     let trained = &checkpoint.state.network.classes;
     ensure!(classes == *trained, "the run has the classes {trained:?}, but the data now has {classes:?}");
-    train(checkpoint, &augmenter, run)
+    train(checkpoint, &augmenter, &reporter, run)
 }
 
 fn lock(run: &Path) -> Result<File> {
@@ -75,19 +77,21 @@ fn lock(run: &Path) -> Result<File> {
     Ok(folder)
 }
 
-fn open_data(recipe: &Recipe) -> Result<(Vec<String>, Augmenter)> {
-    let dataset =
-        Dataset::open(recipe.data.as_deref().context("no data to train on; give --data, or `data` in the recipe")?)?;
-    let pictures =
-        Pictures::new(dataset.load(Split::Train)?, recipe.size.scaled(MAX_ZOOM), (recipe.cache_gb * 1e9) as usize);
-    let augmenter = Augmenter::new(pictures, dataset.classes.len(), recipe.size);
-    let counts: Vec<_> =
-        dataset.classes.iter().zip(augmenter.box_counts()).map(|(class, count)| format!("{count} {class}")).collect();
-    log::info!("{} pictures with {}", augmenter.picture_count(), counts.join(", "));
-    Ok((dataset.classes, augmenter))
+fn open_data(recipe: &Recipe) -> Result<(Vec<String>, Augmenter, Reporter)> {
+    let main = recipe.main_source().context("no data to train on; give --data, or `data` in the recipe")?;
+    let sources = [&[main], &recipe.extra[..]].concat();
+    let mut datasets: Vec<Dataset> = Vec::new();
+    for source in &sources {
+        let dataset =
+            source.read(datasets.first().map(|main| &main.classes[..]).or(recipe.classes.as_deref()), Use::Training)?;
+        log::info!("{}", dataset.summary());
+        datasets.push(dataset);
+    }
+    let reporter = Reporter::new(&datasets[0], datasets.iter().map(Dataset::summary).collect::<Vec<_>>().join("\n"));
+    Ok((datasets[0].classes.clone(), Augmenter::new(Mix::new(&sources, datasets)?, recipe), reporter))
 }
 
-fn train(mut checkpoint: Checkpoint, augmenter: &Augmenter, run: &Path) -> Result<()> {
+fn train(mut checkpoint: Checkpoint, augmenter: &Augmenter, reporter: &Reporter, run: &Path) -> Result<()> {
     keep_freed_memory();
     let device = Device::cuda_if_available();
     let learns = |name: &str| !is_statistic(name) && !is_frozen(name);
@@ -96,16 +100,20 @@ fn train(mut checkpoint: Checkpoint, augmenter: &Augmenter, run: &Path) -> Resul
     checkpoint.moments = checkpoint.moments.copy_to(device);
     let (recipe, network) = (checkpoint.state.recipe.clone(), checkpoint.state.network.clone());
     let job = Job { recipe: &recipe, network: &network, augmenter, device };
+    let counted = Initialiser::of(&network);
+    let (parameters, work) =
+        (counted.parameters() as f64 / 1e6, counted.multiply_adds * recipe.size.area() as f64 / 1e9);
+    log::info!("{parameters:.2} M parameters, {work:.2} G multiply-adds at {}", recipe.size);
     log::info!("training on {device:?} in {:?}, from step {}", job.kind(), checkpoint.state.steps);
 
     let spent = |state: &checkpoint::State| {
-        recipe.progress((state.steps * recipe.batch) as f64 / augmenter.picture_count() as f64, state.seconds)
+        recipe.progress((state.steps * recipe.batch) as f64 / augmenter.mix.picture_count() as f64, state.seconds)
     };
     let mut progress = Progress::new(run, &checkpoint.state)?;
     thread::scope(|scope| {
         let shards = Shards::start(scope, job, &checkpoint.weights, checkpoint.state.steps);
         let (started, seconds_before) = (Instant::now(), checkpoint.state.seconds);
-        let mut saved = started;
+        let (mut saved, mut reported) = (started, (started, spent(&checkpoint.state)));
         while spent(&checkpoint.state) < 1.0 {
             let step = checkpoint.state.steps;
             let gradients = shards.gradients(step)?;
@@ -126,10 +134,17 @@ fn train(mut checkpoint: Checkpoint, augmenter: &Augmenter, run: &Path) -> Resul
                 checkpoint.write(run)?;
                 progress.checkpoint(&checkpoint.state)?;
                 saved = Instant::now();
+                let done = spent(&checkpoint.state);
+                if done < 1.0 && done >= reported.1 + REPORT_SHARE && reported.0.elapsed() >= SHORTEST_REPORT_GAP {
+                    progress.suspend(|| reporter.write(&checkpoint, run))?;
+                    reported = (Instant::now(), done);
+                }
             }
         }
-        Ok(())
-    })
+        anyhow::Ok(())
+    })?;
+    drop(progress);
+    reporter.write(&checkpoint, run)
 }
 
 fn update_average(checkpoint: &mut Checkpoint) {

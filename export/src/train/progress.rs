@@ -55,13 +55,18 @@ impl Progress {
         self.bar.suspend(|| log::info!("step {}: {message}", state.steps));
         writeln!(
             self.log,
-            "{},{:.0},{}",
+            "{},{:.2},{}",
             state.steps,
             state.seconds,
             self.means().map(|mean| format!("{mean:.4}")).join(",")
         )?;
         (self.steps, self.sums, self.seconds_at_last_line) = (0, Default::default(), state.seconds);
         Ok(())
+    }
+
+    /// Hides the bar while `work` logs.
+    pub fn suspend<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.bar.suspend(work)
     }
 
     fn means(&self) -> [f32; TERMS.len()] {

@@ -3,20 +3,22 @@
 //! On a CPU this beats splitting every layer among the cores: the threads meet once a step rather
 //! than hundreds of times, and smaller maps stay in cache.
 
-use std::thread::{self, Scope};
+use std::thread::Scope;
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender, bounded};
+use hiproto_edge::geometry::Size;
 use tch::{Device, Kind, Tensor};
 
 use crate::{
-    data::augment::{Augmenter, Batch},
+    data::augment::{Augmenter, Batch, Framing},
     loss,
     network::{
         Network,
         torch::{self, Mode, Torch},
         weights::{Weights, is_statistic},
     },
+    parallel,
     recipe::{Precision, Recipe},
 };
 
@@ -60,15 +62,20 @@ impl Job<'_> {
 
     /// A step's samples depend only on the seed and the step, so a resumed run sees the same ones.
     fn samples(&self, step: usize, shards: usize) -> Result<Vec<Batch>> {
-        let Recipe { seed, batch, crop, mosaic, .. } = *self.recipe;
+        let Recipe { seed, batch, crop, size, close_ups, .. } = *self.recipe;
         let mut rng = fastrand::Rng::with_seed(fastrand::Rng::with_seed(seed).u64(..) ^ step as u64).fork();
-        (0..shards).map(|shard| self.augmenter.batch(&mut rng, (batch + shard) / shards, crop, mosaic)).collect()
+        // A near object fills the input's height, which no usual crop can show.
+        let close_up = Size::new(size.width.min((size.height * 5 / 4).next_multiple_of(32)), size.height);
+        let (size, framing) = if rng.f32() < close_ups { (close_up, Framing::CloseUp) } else { (crop, Framing::Usual) };
+        let count =
+            |shard: usize| ((batch + shard) / shards * crop.area()).div_ceil(size.area().max(crop.area())).max(2);
+        (0..shards).map(|shard| self.augmenter.batch(&mut rng, count(shard), size, framing)).collect()
     }
 
     fn gradients(&self, weights: &Weights, batch: &Batch) -> Gradients {
         let pictures = torch::pictures(&batch.pixels, batch.size, self.device);
-        let heads = self.network.run(&mut Torch { weights, mode: Mode::Train, kind: self.kind() }, &pictures);
-        let terms = loss::terms(self.network, weights, &heads, batch);
+        let outputs = self.network.run(&mut Torch { weights, mode: Mode::Train, kind: self.kind() }, &pictures);
+        let terms = loss::terms(self.recipe, self.network, weights, &outputs.heads, batch);
         let total = terms.dot(&Tensor::from_slice(&loss::term_weights(self.recipe.rpc_weight)).to_device(self.device));
         let learnt: Vec<_> = weights.learnt().map(|(_, tensor)| tensor).collect();
         Gradients { tensors: Tensor::run_backward(&[total], &learnt, false, false), terms: terms.detach() }
@@ -83,7 +90,7 @@ impl Shards {
         weights: &Weights,
         first_step: usize,
     ) -> Self {
-        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let cores = parallel::cores();
         let shards = if job.device.is_cuda() { 1 } else { (job.recipe.batch / SMALLEST_SHARD).clamp(1, cores) };
         let threads_each = (cores / shards) as i32;
         tch::set_num_threads(threads_each);

@@ -8,14 +8,16 @@ use tch::Device;
 
 use crate::{
     checkpoint::{Checkpoint, State},
-    data::{augment::Augmenter, find_class},
-    network::{Architecture, Network, pretrained, torch, weights::Weights},
+    data::{
+        augment::{Augmenter, Framing},
+        find_class,
+    },
+    network::{Network, pretrained, torch, weights::Weights},
     recipe::Recipe,
 };
 
 const STEM_PATCHES: usize = 512;
 const STEM_PATCH_SIZE: Size = Size::new(128, 128);
-const STEM_STEPS: usize = 2500;
 
 pub fn first_checkpoint(
     recipe: Recipe,
@@ -25,7 +27,7 @@ pub fn first_checkpoint(
     device: Device,
 ) -> Result<Checkpoint> {
     let earlier = init.map(Checkpoint::read).transpose()?;
-    let network = Network::new(recipe.network, classes, recipe.size);
+    let network = recipe.network_for(classes);
     if let Some(Checkpoint { state, .. }) = &earlier {
         let architecture = state.network.architecture;
         ensure!(
@@ -38,17 +40,15 @@ pub fn first_checkpoint(
     let mut weights = Weights::random(&network);
     match earlier {
         Some(earlier) => inherit(&mut weights, &network, &earlier),
-        None if recipe.network == Architecture::Small => {
-            log::info!("fitting the pretrained backbone to these pictures, which takes about a minute on a CPU");
-            let patches =
-                augmenter.batch(&mut fastrand::Rng::with_seed(recipe.seed), STEM_PATCHES, STEM_PATCH_SIZE, 0.0)?;
-            pretrained::load_backbone(
-                &mut weights,
-                &torch::pictures(&patches.pixels, patches.size, device),
-                STEM_STEPS,
+        None => pretrained::load_backbone(&mut weights, recipe.network, || {
+            let patches = augmenter.batch(
+                &mut fastrand::Rng::with_seed(recipe.seed),
+                STEM_PATCHES,
+                STEM_PATCH_SIZE,
+                Framing::Usual,
             )?;
-        }
-        None => {}
+            Ok(torch::pictures(&patches.pixels, patches.size, device))
+        })?,
     }
     let state = State { recipe, network, steps: 0, seconds: 0.0, min_score: None };
     Ok(Checkpoint { state, average: weights.copy_to(Device::Cpu), weights, moments: Weights::default() })
@@ -60,7 +60,9 @@ fn inherit(weights: &mut Weights, network: &Network, earlier: &Checkpoint) {
     let shared = network.classes.iter().enumerate().filter_map(|(new, class)| Some((new, find_class(known, class)?)));
     let rows: Vec<_> = shared.chain([(network.classes.len(), known.len())]).collect();
     for (name, tensor) in &mut weights.0 {
-        let old = &earlier.average.0[name];
+        // An enhancer of another form has layers of the same names, which mean something else.
+        let is_usable = !name.starts_with("enhancer.") || network.enhancer == earlier.state.network.enhancer;
+        let Some(old) = earlier.average.0.get(name).filter(|_| is_usable) else { continue };
         if !name.contains(".prototypes.") {
             if old.size() == tensor.size() {
                 tensor.copy_(old);

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 pub const EXPORT: &str = env!("CARGO_BIN_EXE_hiproto-export");
 pub const CLASSES: [&str; 2] = ["disc", "crate"];
-pub const RECIPE: &str = "name = 'shapes'\ndata = 'data'\nnetwork = 'tiny'\nsize = '160x96'\ncrop = '96x96'\nlearning_rate = 0.01\nprecision = 'fp32'\n";
+pub const RECIPE: &str = "name = 'shapes'\ndata = 'data'\nnetwork = 'tiny'\nsize = '160x96'\ncrop = '96x96'\nlearning_rate = 0.01\nprecision = 'fp32'\ndark = 0\nfog = 0\n";
 
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)

@@ -2,8 +2,6 @@
 
 use std::{
     collections::HashSet,
-    fs::File,
-    io::Read,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -11,10 +9,8 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use image::ImageFormat;
 
-use crate::image::file::{self, PICTURE_EXTENSIONS, has_extension};
+use crate::image::file::{self, PICTURE_EXTENSIONS, VIDEO_EXTENSIONS, has_extension};
 
-const VIDEO_EXTENSIONS: [&str; 15] =
-    ["mp4", "m4v", "mov", "mkv", "webm", "avi", "ts", "mts", "m2ts", "mpg", "mpeg", "3gp", "flv", "wmv", "h264"];
 /// Found in folders too, so that they are reported rather than passed over in silence.
 const OTHER_PICTURE_EXTENSIONS: [&str; 6] = ["heic", "heif", "avif", "bmp", "tif", "tiff"];
 
@@ -69,8 +65,7 @@ pub fn list(paths: &[PathBuf], out: Option<&Path>) -> Vec<Result<Input>> {
 
 fn is_video(path: &Path) -> Result<bool> {
     ensure!(path.metadata()?.is_file(), "it is not a file; a camera is read with --camera");
-    let mut start = Vec::new();
-    File::open(path)?.take(32).read_to_end(&mut start)?;
+    let start = file::first_bytes(path, 32)?;
     if matches!(image::guess_format(&start), Ok(ImageFormat::Jpeg | ImageFormat::Png | ImageFormat::WebP)) {
         // Raw MJPEG video starts as a JPEG does.
         return Ok(has_extension(path, &["mjpeg", "mjpg"]));

@@ -9,10 +9,7 @@ use std::{
     fs,
     io::{self, ErrorKind, Write},
     path::{Path, PathBuf},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::atomic::{AtomicBool, Ordering},
     thread,
 };
 
@@ -31,7 +28,8 @@ use crate::{
     config::Config,
     encode::Mp4Writer,
     events::{Identity, Origin},
-    model::Model,
+    model::Graphs,
+    prepare::Light,
 };
 
 /// What the writer is told, in the order of the inputs.
@@ -42,7 +40,7 @@ enum Step<'a> {
     End(Result<()>),
 }
 
-pub fn run(config: &Config, model: &Arc<Model>, paths: &[PathBuf], out: Option<&Path>) -> Result<()> {
+pub fn run(config: &Config, model: &Graphs, paths: &[PathBuf], out: Option<&Path>) -> Result<()> {
     if let Some(out) = out {
         fs::create_dir_all(out).with_context(|| format!("cannot create the folder {}", out.display()))?;
     }
@@ -101,7 +99,7 @@ impl<'a> Reader<'a> {
 
     fn read_video(&self, input: &'a Input) -> Result<Option<()>> {
         let mut source = GstSource::open(&Address::File(input.path.clone()), Pace::AsFastAsPossible)?;
-        let (mut first_size, mut meter) = (None, RateMeter::default());
+        let (mut first_size, mut meter, mut light) = (None, RateMeter::default(), Light::default());
         loop {
             match source.next()? {
                 Capture::Frame(frame) => {
@@ -109,6 +107,7 @@ impl<'a> Reader<'a> {
                     let job = Job::Frame {
                         draw_at: input.output.is_some().then_some(size),
                         rate: meter.tick(frame.captured.mono),
+                        is_dark: light.is_dark(frame.pixels().brightness()),
                         frame,
                     };
                     if self.submit(input, job).is_none() {

@@ -18,7 +18,7 @@ use crate::{
     image::{Pixels, file},
     overlay::{Canvas, Explain, Overlay},
     pipeline::{Engine, strip},
-    prepare::Preparer,
+    prepare::{Light, Preparer},
 };
 
 pub enum Job<'a> {
@@ -31,6 +31,7 @@ pub enum Job<'a> {
         frame: Frame,
         draw_at: Option<Size>,
         rate: Option<f32>,
+        is_dark: bool,
     },
 }
 
@@ -81,7 +82,7 @@ pub struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     pub fn new(detectors: &'a Detectors<'a>, explain: Explain) -> Self {
-        let preparer = Preparer::new(detectors.engine.model.metadata.input);
+        let preparer = Preparer::new(detectors.engine.model.usual.metadata.input);
         Self { detectors, preparer, input: Vec::new(), overlay: Overlay::new(explain) }
     }
 
@@ -91,17 +92,15 @@ impl<'a> Worker<'a> {
             Job::Picture { path, output } => {
                 let captured = Moment::now();
                 let picture = file::read(path)?;
-                let findings = self.detect((&picture).into())?;
+                let pixels = Pixels::from(&picture);
+                let findings = self.detect(pixels, Light::default().is_dark(pixels.brightness()))?;
                 if let Some(output) = output {
-                    write_picture(
-                        &self.overlay.still((&picture).into(), &findings, &strip(identity, None, None)),
-                        output,
-                    )?;
+                    write_picture(&self.overlay.still(pixels, &findings, &strip(identity, None, None)), output)?;
                 }
                 Ok(Done { captured, findings, drawn: None })
             }
-            Job::Frame { frame, draw_at, rate } => {
-                let findings = self.detect(frame.pixels())?;
+            Job::Frame { frame, draw_at, rate, is_dark } => {
+                let findings = self.detect(frame.pixels(), is_dark)?;
                 let drawn = draw_at.map(|size| {
                     let time = frame.position.map(|time| {
                         format!("{}:{:05.2}", time.as_secs() / 60, (time.as_millis() % 60_000 / 10) as f32 / 100.0)
@@ -115,8 +114,8 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn detect(&mut self, pixels: Pixels) -> Result<Findings> {
+    fn detect(&mut self, pixels: Pixels, is_dark: bool) -> Result<Findings> {
         let letterbox = self.preparer.prepare(pixels, &mut self.input);
-        self.detectors.with(|detector| detector.detect(&self.input, letterbox))
+        self.detectors.with(|detector| detector.detect(&self.input, letterbox, is_dark))
     }
 }

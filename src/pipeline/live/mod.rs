@@ -6,11 +6,7 @@ mod newest;
 mod threads;
 mod view;
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::atomic::Ordering, time::Duration};
 
 use anyhow::Result;
 
@@ -26,9 +22,9 @@ use crate::{
     detector::Detector,
     encode::Server,
     events::{self, Identity, Origin},
-    model::Model,
+    model::Graphs,
     pool::{Buffer, Pool},
-    prepare::{Letterbox, Preparer},
+    prepare::{Letterbox, Light, Preparer},
 };
 
 /// A frame that is ready for a detector.
@@ -37,6 +33,7 @@ struct Prepared {
     frame: Frame,
     input: Buffer,
     letterbox: Letterbox,
+    is_dark: bool,
 }
 
 /// Where one camera's lines go.
@@ -58,6 +55,7 @@ struct Inlet {
     camera: Camera,
     looping: bool,
     preparer: Preparer,
+    light: Light,
     inputs: Pool,
     input_bytes: usize,
     detector: Newest<Prepared>,
@@ -65,7 +63,7 @@ struct Inlet {
     trouble: Trouble,
 }
 
-pub fn run(config: &Config, model: &Arc<Model>) -> Result<()> {
+pub fn run(config: &Config, model: &Graphs) -> Result<()> {
     let stop = stop_on_signal()?;
     let server =
         config.rtsp.map(|address| Server::bind(address, config.password.as_deref(), &config.state_dir)).transpose()?;
@@ -106,11 +104,13 @@ pub fn run(config: &Config, model: &Arc<Model>) -> Result<()> {
         }
         let (detector, prepared) = newest::channel();
         turns[index % engine.detectors].0.push_back((prepared, outlet));
-        let (preparer, input_bytes) = (Preparer::new(model.metadata.input), 3 * model.metadata.input.area());
+        let (preparer, input_bytes) =
+            (Preparer::new(model.usual.metadata.input), 3 * model.usual.metadata.input.area());
         inlets.push(Inlet {
             camera: camera.clone(),
             looping: config.looping,
             preparer,
+            light: Light::default(),
             inputs: Pool::default(),
             input_bytes,
             detector,
@@ -134,8 +134,9 @@ pub fn run(config: &Config, model: &Arc<Model>) -> Result<()> {
 }
 
 fn detect(mut detector: Detector, mut cameras: InTurn<Prepared, Outlet>) -> Result<()> {
-    while let Some((Prepared { number, frame, input, letterbox }, Outlet { reporter, view })) = cameras.take() {
-        let findings = detector.detect(&input, letterbox)?;
+    while let Some((Prepared { number, frame, input, letterbox, is_dark }, Outlet { reporter, view })) = cameras.take()
+    {
+        let findings = detector.detect(&input, letterbox, is_dark)?;
         if let Some(events) = &reporter.events {
             events.send(reporter.identity.frame_line(
                 Origin::Camera(&reporter.camera),
@@ -160,7 +161,8 @@ impl camera::Surroundings for Inlet {
         self.trouble.set(None);
         let mut input = self.inputs.take(self.input_bytes);
         let letterbox = self.preparer.prepare(frame.pixels(), &mut input);
-        self.detector.put(Prepared { number, frame, input, letterbox });
+        let is_dark = self.light.is_dark(frame.pixels().brightness());
+        self.detector.put(Prepared { number, frame, input, letterbox, is_dark });
     }
 
     fn lost(&mut self, reason: &str) {

@@ -1,0 +1,123 @@
+//! Label formats. Each reader turns its files into [`Sheet`]s, and knows nothing of the others.
+
+mod exdark;
+mod json;
+mod voc;
+pub mod yolo;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use hiproto_edge::{
+    geometry::{Rect, Size},
+    image::file::{self, has_extension},
+};
+
+/// The labels of one picture, as a file gives them.
+pub struct Sheet {
+    /// The file they came from.
+    pub file: PathBuf,
+    /// The picture's name, with or without its extension and folders.
+    pub picture: PathBuf,
+    pub units: Units,
+    pub boxes: Vec<RawBox>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Units {
+    /// Of the picture's size.
+    Shares,
+    /// With the size that the file says the picture has, if it does.
+    Pixels(Option<Size>),
+}
+
+pub struct RawBox {
+    pub class: String,
+    pub rect: Rect,
+    /// One box around many objects, which is no example of the class.
+    pub is_crowd: bool,
+}
+
+impl RawBox {
+    fn new(class: &str, rect: Rect) -> Self {
+        Self { class: class.trim().into(), rect, is_crowd: false }
+    }
+}
+
+impl Units {
+    /// Tools that do not know a picture's size write 0.
+    fn pixels(width: Option<f32>, height: Option<f32>) -> Self {
+        Self::Pixels(
+            width
+                .zip(height)
+                .map(|(width, height)| Size::new(width as usize, height as usize))
+                .filter(|size| size.area() > 0),
+        )
+    }
+}
+
+impl Sheet {
+    /// For a file named after its picture: `a.xml` or `a.png.xml`.
+    fn beside(file: &Path, units: Units, boxes: Vec<RawBox>) -> Self {
+        Self { file: file.into(), picture: file.file_stem().unwrap_or_default().into(), units, boxes }
+    }
+}
+
+/// Every sheet in a file or below a folder, in whichever formats are there.
+pub fn read_all(path: &Path) -> Result<Vec<Sheet>> {
+    let files: Vec<_> = if path.is_dir() {
+        file::find(path, &["xml", "json", "txt"]).collect::<Result<_>>()?
+    } else {
+        vec![path.into()]
+    };
+    let (mut sheets, mut names, mut nameless) = (Vec::new(), yolo::NameFiles::default(), None);
+    for file in files {
+        let mut read = || {
+            if has_extension(&file, &["json"]) {
+                return json::read(&file);
+            }
+            let text = read_text(&file)?;
+            Ok(Vec::from_iter(if has_extension(&file, &["xml"]) {
+                voc::read(&file, &text)?
+            } else if exdark::recognises(&text) {
+                Some(exdark::read(&file, &text)?)
+            } else if yolo::recognises(&file, &text) {
+                let names = names.near(&file)?;
+                nameless = nameless.take().or(names.is_none().then(|| file.clone()));
+                names.map(|names| yolo::read(&file, &text, names)).transpose()?
+            } else {
+                None
+            }))
+        };
+        sheets.extend(read().with_context(|| file.display().to_string())?);
+    }
+    if let Some(file) = nameless.filter(|_| sheets.is_empty()) {
+        bail!(
+            "{} has YOLO labels, but no data.yaml, classes.txt or .names file beside it names their classes",
+            file.display()
+        );
+    }
+    ensure!(!sheets.is_empty(), "found no YOLO, Pascal VOC, COCO, BDD100K or ExDark labels");
+    Ok(sheets)
+}
+
+pub fn read_text(path: &Path) -> std::io::Result<String> {
+    fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+}
+
+fn number(word: &str) -> Result<f32> {
+    word.trim()
+        .parse()
+        .ok()
+        .filter(|number: &f32| number.is_finite())
+        .with_context(|| format!("`{word}` is not a number"))
+}
+
+/// A box for each line that is not blank.
+fn parse_lines(text: &str, skipped: usize, parse: impl Fn(&str) -> Result<RawBox>) -> Result<Vec<RawBox>> {
+    let lines = text.lines().enumerate().skip(skipped).filter(|(_, line)| !line.trim().is_empty());
+    lines.map(|(index, line)| parse(line).with_context(|| format!("line {}", index + 1))).collect()
+}

@@ -53,7 +53,7 @@ def peer_models(clip: Path) -> list[Path]:
     folder = Path(sys.prefix) / "models"
     if not (folder / "complete").exists():
         print("exporting the peer's models, which takes a few minutes the first time", file=sys.stderr)
-        export = subprocess.run([*PEER, "prepare", folder, clip], capture_output=True, text=True)
+        export = subprocess.run([*PEER, "prepare", folder, clip], check=False, capture_output=True, text=True)
         if export.returncode != 0:
             sys.exit(export.stdout + export.stderr)
         (folder / "complete").touch()

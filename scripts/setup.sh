@@ -109,6 +109,8 @@ for part in "$@"; do
         ln -sfn "$cache/tools" .deps/tools
         ;;
     rig)
+        # The camera test exists only there.
+        [ "$(uname -m)" = x86_64 ] || continue
         packages qemu-system-x86 busybox-static cpio kmod xz-utils v4l-utils
         once kernel kernel
         ln -sfn "$cache/kernel" .deps/kernel

@@ -47,6 +47,8 @@ pub struct BuiltIn {
 /// No other thread may be running yet.
 pub unsafe fn run(built_in: BuiltIn) -> Result<()> {
     let cli = Cli::parse();
+    let has_camera = cli.settings.names_a_camera();
+    ensure!(cli.command.is_none() || !has_camera, "`detect` reads the paths after it, and takes no --camera");
     let config = Config::new(cli.settings, cli.config.as_deref())?;
     let model = open_model(&config, built_in)?;
     // SAFETY: the caller's promise.

@@ -104,5 +104,16 @@ fn teachers_label_pictures_and_videos_for_fine_tuning() {
         report["per_class"]["pedestrian"]["map50"].as_f64().unwrap() > 0.8 && report["faithfulness"]["boxes"] == 1,
         "{report}"
     );
+
+    // Classes that the model has never seen must not flood the picture, nor cost it those it knows.
+    workshop.write("more.toml", "classes = ['pedestrian', 'cone', 'tripod']\nepochs = 0.01");
+    workshop.run(EXPORT, "train more.toml --data by-road --init road --out more");
+    workshop.run(EXPORT, "onnx more --out more.onnx");
+    let daemon = Path::new(EXPORT).with_file_name("hiproto-edge");
+    let event: Value =
+        serde_json::from_str(&workshop.run(daemon, "detect raw/walkers.jpg --model more.onnx --min-score 0.25"))
+            .unwrap();
+    let found = event["detections"].as_array().unwrap();
+    assert!(found.len() >= 4 && found.iter().all(|found| found["class"] == "pedestrian"), "{event}");
     workshop.assert_fails("label raw --model road --classes unicorn --out none", &["`unicorn`", "bicycle"]);
 }

@@ -94,6 +94,10 @@ pub struct Config {
 }
 
 impl Settings {
+    pub fn names_a_camera(&self) -> bool {
+        !self.camera.is_empty()
+    }
+
     fn parse(text: &str) -> Result<Self> {
         // toml's own message quotes the line, which may hold a password.
         toml::from_str(text).map_err(|error| {

@@ -36,6 +36,12 @@ impl Graphs {
     /// `path` is a model folder, or one graph, which then sees every frame.
     pub fn open(path: &Path, enhance: Enhance) -> Result<Self> {
         if path.is_dir() {
+            let is_run = !path.join(DETECTOR_FILE).exists() && path.join("checkpoint.safetensors").exists();
+            ensure!(
+                !is_run,
+                "{0} is a training run; make a model of it with `hiproto-export onnx {0} --out MODEL`",
+                path.display()
+            );
             return Self::choose(enhance, |file| Model::open(&path.join(file)));
         }
         let model = Model::open(path)?;

@@ -95,8 +95,9 @@ struct Properties {
 impl Metadata {
     pub fn from_onnx(bytes: &[u8]) -> Result<Self> {
         ensure!(!bytes.is_empty(), "the file is empty; copy it again");
-        let properties =
-            Properties::decode(bytes).ok().context("it is not an ONNX file, or is cut short; copy it again")?;
+        let properties = Properties::decode(bytes)
+            .ok()
+            .context("it is not an ONNX file, or is cut short; name a model folder or a whole .onnx file")?;
         let property = |key: &str| {
             properties.entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value).with_context(|| {
                 format!("it is not a HiProto model (no `{key}` in its metadata); make one with `hiproto-export onnx`")

@@ -43,7 +43,7 @@ impl Engine {
         let side_by_side = streams.clamp(1, cores());
         let threads = (cores() / side_by_side).min(4);
         let mut options = Options { provider: config.provider, threads, state_dir: Some(config.state_dir.clone()) };
-        let first = Detector::new(model, &options, config.min_score)?;
+        let first = load(model, &options, config.min_score)?;
         options.provider = first.session.provider();
         let identity = Identity {
             device: config.device.clone(),
@@ -58,8 +58,19 @@ impl Engine {
     }
 
     fn detector(&self) -> Result<Detector> {
-        Detector::new(&self.model, &self.options, self.min_score)
+        load(&self.model, &self.options, self.min_score)
     }
+}
+
+fn load(model: &Graphs, options: &Options, min_score: Option<f32>) -> Result<Detector> {
+    let detector = Detector::new(model, options, min_score);
+    // Optimising a graph frees several copies of its weights, which glibc would keep.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointers, and locks the allocator itself.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+    detector
 }
 
 /// The overlay's strip: whatever is known of time and rate, then the model and provider.

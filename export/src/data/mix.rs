@@ -37,8 +37,8 @@ pub struct Choice<'a> {
 impl Mix {
     /// The first data set is the main one, and gets the share that the others leave.
     pub fn new(sources: &[Source], datasets: Vec<Dataset>) -> Result<Self> {
-        let mut parts = Vec::new();
-        for (source, Dataset { classes, train: pictures, path, .. }) in sources.iter().zip(datasets) {
+        let (mut parts, classes) = (Vec::new(), datasets[0].classes.clone());
+        for (source, Dataset { train: pictures, path, .. }) in sources.iter().zip(datasets) {
             let (mut any, mut large) = (vec![Vec::new(); classes.len()], vec![Vec::new(); classes.len()]);
             for (picture, labelled) in pictures.iter().enumerate() {
                 for (index, object) in labelled.objects.iter().enumerate() {
@@ -58,6 +58,13 @@ impl Mix {
                 unlabelled.extend((0..classes.len()).filter(|&class| any[class].is_empty()));
             }
             parts.push(Part { pictures, unlabelled, share: source.share.unwrap_or(DEFAULT_EXTRA_SHARE), any, large });
+        }
+        for (class, name) in classes.iter().enumerate() {
+            if parts.iter().all(|part| part.any[class].is_empty()) {
+                log::warn!(
+                    "no training picture has a box of `{name}`, so the model will not learn, or keep, that class"
+                );
+            }
         }
         parts[0].share = 1.0 - parts[1..].iter().map(|part| part.share).sum::<f32>();
         ensure!(parts.iter().all(|part| part.share > 0.0), "each `share` must be above 0, and together below 1");

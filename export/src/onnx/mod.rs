@@ -96,6 +96,9 @@ impl Export {
         } else {
             write_folder(&self.out, &graphs, checkpoint, &picture, &jpeg)?;
         }
+        if self.run.join(ENHANCED_FILE).exists() && self.run != self.out {
+            log::warn!("{ENHANCED_FILE} was not exported again; that takes the run that trained it");
+        }
         let metadata = &graphs.usual.metadata;
         log::info!("wrote {} ({size}, threshold {}) to {}", metadata.label(), metadata.min_score, self.out.display());
         Ok(())

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use hiproto_edge::image::file::has_extension;
 
 use crate::{checkpoint::Checkpoint, recipe::Recipe};
 
@@ -32,6 +33,10 @@ pub struct Train {
 
 impl Train {
     pub fn run(self) -> Result<()> {
+        let is_data = |path: &&Path| path.is_dir() || has_extension(path, &["yaml", "yml", "json"]);
+        if let Some(data) = self.recipe.as_deref().filter(is_data) {
+            bail!("{0} is not a TOML recipe; for a data set, write --data {0}", data.display());
+        }
         let given = self.recipe.as_deref().map(Recipe::read).transpose()?;
         let name = given.clone().unwrap_or_default().name;
         let run = self.out.clone().unwrap_or_else(|| Path::new("runs").join(name));

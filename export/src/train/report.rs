@@ -37,19 +37,15 @@ const STYLE: &str = "body{font:15px system-ui;margin:2em auto;max-width:1300px;p
 
 pub struct Reporter {
     pictures: Vec<Labelled>,
-    /// Says which pictures those are.
-    heading: &'static str,
+    /// Data with no validation pictures is scored on those it is trained on.
+    split: &'static str,
     data_summary: String,
 }
 
 impl Reporter {
     pub fn new(dataset: &Dataset, data_summary: String) -> Self {
-        let heading = if dataset.val.is_empty() {
-            "Scores on training pictures, as the data has no others"
-        } else {
-            "Scores on validation pictures"
-        };
-        Self { pictures: eval::spread(dataset.to_score(), SCORED_PICTURES), heading, data_summary }
+        let split = if dataset.val.is_empty() { "training" } else { "validation" };
+        Self { pictures: eval::spread(dataset.to_score(), SCORED_PICTURES), split, data_summary }
     }
 
     pub fn write(&self, checkpoint: &Checkpoint, run: &Path) -> Result<()> {
@@ -63,11 +59,11 @@ impl Reporter {
         let losses: String = losses.map(|series| chart(&format!("{} loss", series.name), "step", &[series])).collect();
         let page = format!(
             "<!doctype html><meta charset=utf-8><meta name=viewport content='width=device-width'><title>{name}</title><style>{STYLE}</style>\
-             <h1>{name}</h1><p>{} steps in {:.1} minutes.</p><h2>{}</h2>{scores}<h2>Losses</h2>{losses}\
+             <h1>{name}</h1><p>{} steps in {:.1} minutes.</p><h2>Scores on {} pictures</h2>{scores}<h2>Losses</h2>{losses}\
              <h2>Data</h2><pre>{}</pre><h2>Recipe</h2><pre>{}</pre>\n",
             state.steps,
             state.seconds / 60.0,
-            self.heading,
+            self.split,
             escape(&self.data_summary),
             escape(&toml::to_string(&state.recipe)?),
             name = escape(&state.recipe.name),
@@ -82,7 +78,13 @@ impl Reporter {
             &self.pictures,
             &eval::run_model(&graphs, &Options::ONE_CORE, &self.pictures)?,
         )?;
-        log::info!("step {}: mAP50 {:.3} on {} pictures", state.steps, report.map50, self.pictures.len());
+        log::info!(
+            "step {}: mAP50 {:.3} on {} {} pictures",
+            state.steps,
+            report.map50,
+            self.pictures.len(),
+            self.split
+        );
         let history = run.join("scores.csv");
         let header = if history.exists() { "" } else { "step,mAP50,mAP\n" };
         writeln!(

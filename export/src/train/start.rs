@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use hiproto_edge::geometry::Size;
-use tch::Device;
+use tch::{Device, Kind};
 
 use crate::{
     checkpoint::{Checkpoint, State},
@@ -59,6 +59,14 @@ fn inherit(weights: &mut Weights, network: &Network, earlier: &Checkpoint) {
     let known = &earlier.state.network.classes;
     let shared = network.classes.iter().enumerate().filter_map(|(new, class)| Some((new, find_class(known, class)?)));
     let rows: Vec<_> = shared.chain([(network.classes.len(), known.len())]).collect();
+    let new: Vec<_> = network.classes.iter().filter(|class| find_class(known, class).is_none()).cloned().collect();
+    if !new.is_empty() {
+        log::info!(
+            "new to the model: {}; `rename` in a recipe matches a class to one of {}",
+            new.join(", "),
+            known.join(", ")
+        );
+    }
     for (name, tensor) in &mut weights.0 {
         // An enhancer of another form has layers of the same names, which mean something else.
         let is_usable = !name.starts_with("enhancer.") || network.enhancer == earlier.state.network.enhancer;
@@ -68,6 +76,9 @@ fn inherit(weights: &mut Weights, network: &Network, earlier: &Checkpoint) {
                 tensor.copy_(old);
             }
         } else if old.size()[1..] == tensor.size()[1..] {
+            // A random prototype would fire all over trained features. The known classes' mean is
+            // quiet everywhere, and a little noise tells the new classes apart.
+            tensor.copy_(&(&*tensor * 0.01 + old.narrow(0, 0, known.len() as i64).mean_dim(0, true, Kind::Float)));
             rows.iter().for_each(|&(new, from)| tensor.get(new as i64).copy_(&old.get(from as i64)));
         }
     }

@@ -58,8 +58,8 @@ pub fn run(config: &Config, model: &Graphs, paths: &[PathBuf], out: Option<&Path
         let (engine, first_detector) = Engine::start(config, model, frames_at_hand)?;
         let detectors = Detectors::new(&engine, first_detector);
         failures += thread::scope(|scope| {
-            let (jobs, job_queue) = bounded::<(Job, Sender<Result<Done>>)>(2);
-            let (steps, step_queue) = bounded(cores() + 4);
+            let (jobs, job_queue) = bounded::<(Job, Sender<Result<Done>>)>(1);
+            let (steps, step_queue) = bounded(cores() + 2);
             for job_queue in std::iter::repeat_n(job_queue, cores()) {
                 let mut worker = Worker::new(&detectors, config.explain);
                 scope.spawn(move || job_queue.iter().for_each(|(job, result)| _ = result.send(worker.run(job))));

@@ -100,12 +100,17 @@ pub fn read_all(path: &Path) -> Result<Vec<Sheet>> {
             file.display()
         );
     }
-    ensure!(!sheets.is_empty(), "found no YOLO, Pascal VOC, COCO, BDD100K or ExDark labels");
+    ensure!(
+        !sheets.is_empty(),
+        "found no YOLO, Pascal VOC, COCO, BDD100K or ExDark labels; `hiproto-export label` can make some"
+    );
     Ok(sheets)
 }
 
 pub fn read_text(path: &Path) -> std::io::Result<String> {
-    fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+    // This drops a byte-order mark, and follows one that says UTF-16.
+    let text = encoding_rs::UTF_8.decode(&fs::read(path)?).0.replace("\r\n", "\n");
+    Ok(text.replace('\r', "\n"))
 }
 
 fn number(word: &str) -> Result<f32> {

@@ -6,10 +6,10 @@
 
 pub mod decode;
 pub mod detector;
+pub mod files;
 pub mod geometry;
 pub mod image;
 pub mod infer;
-mod limits;
 pub mod logging;
 pub mod model;
 pub mod overlay;

@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 pub use self::cameras::Camera;
 use self::values::{Listen, Off, Score};
-use crate::{infer::Provider, limits::read_limited, model::Enhance, overlay::Explain};
+use crate::{files::read_limited, infer::Provider, model::Enhance, overlay::Explain};
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 const DEFAULT_RTSP: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8554);

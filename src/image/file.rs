@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage, metadata::Orientation};
 use walkdir::WalkDir;
 
-use crate::{geometry::Size, limits::read_limited};
+use crate::{files::read_limited, geometry::Size};
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 

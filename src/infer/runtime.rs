@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail};
 use glob::{Pattern, glob};
 use ort::{environment::Environment, logging::LogLevel};
 
+use crate::files::cache_dir;
+
 const FIX: &str = "install it with `pip install onnxruntime` (on a Jetson, JetPack's onnxruntime-gpu), \
                    or name libonnxruntime.so with --onnxruntime";
 
@@ -58,8 +60,7 @@ fn installed() -> Vec<PathBuf> {
     let program = env::current_exe().ok();
     let mut folders: Vec<String> = program.as_deref().and_then(Path::parent).map(literal).into_iter().collect();
     let home = env::home_dir().unwrap_or_else(|| "/".into());
-    let cache = env::var_os("XDG_CACHE_HOME").map_or_else(|| home.join(".cache"), PathBuf::from);
-    folders.push(format!("{}/hiproto-edge/onnxruntime-*/onnxruntime/capi", literal(&cache)));
+    folders.push(format!("{}/onnxruntime-*/onnxruntime/capi", literal(&cache_dir())));
 
     // Each Python environment whose programs are on the PATH, pyenv's included.
     let path = env::var_os("PATH").unwrap_or_default();

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 pub use graphs::{Enhance, Graphs};
 pub use metadata::{Level, Metadata, Scale};
 
-use crate::limits::read_limited;
+use crate::files::read_limited;
 
 pub const DETECTOR_FILE: &str = "detector.onnx";
 pub const ENHANCED_FILE: &str = "enhanced.onnx";

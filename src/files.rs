@@ -1,6 +1,11 @@
-//! Reading files that could be of any size.
+//! Where downloads are kept, and reading files that could be of any size.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    env,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, ensure};
 
@@ -14,4 +19,10 @@ pub fn read_limited(path: &Path, limit: u64) -> Result<Vec<u8>> {
     }
     ensure!(stated.max(bytes.len() as u64) <= limit, "it is over the limit of {} MiB", limit >> 20);
     Ok(bytes)
+}
+
+/// The same folder as in `scripts/setup.sh`.
+pub fn cache_dir() -> PathBuf {
+    let named = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    named.unwrap_or_else(|| env::home_dir().unwrap_or_else(|| "/".into()).join(".cache")).join("hiproto-edge")
 }

@@ -4,7 +4,7 @@
 use tch::{Kind, Tensor};
 
 use crate::{
-    network::weights::{Weights, is_pretrained},
+    network::weights::{Weights, is_enhancer, is_pretrained},
     recipe::{Optimiser, Recipe},
 };
 
@@ -46,7 +46,7 @@ pub fn step(
             adam(&gradient, &mut [moment("first"), moment("second")], step)
         };
         let rate = schedule * recipe.learning_rate * if is_pretrained(name) { recipe.backbone_rate } else { 1.0 };
-        let rate = rate * if name.starts_with("enhancer.") { 1.0 } else { recipe.detector_rate };
+        let rate = rate * if is_enhancer(name) { 1.0 } else { recipe.detector_rate };
         let mut tensor = tensor.shallow_clone();
         if is_hidden {
             tensor *= 1.0 - rate * recipe.weight_decay;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     data::Source,
-    network::{Architecture, Enhancer, Network, check_input, default_taus},
+    network::{Architecture, Enhancer, Network, check_input, default_taus, torch::Mode},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -149,7 +149,15 @@ impl Recipe {
         }
     }
 
+    pub fn mode(&self) -> Mode {
+        if self.detector_rate == 0.0 { Mode::TrainEnhancer } else { Mode::Train }
+    }
+
     pub fn check(&self) -> Result<()> {
+        ensure!(
+            self.mode() == Mode::Train || self.enhancer != Enhancer::None,
+            "with `detector_rate` 0 and no `enhancer`, nothing would learn"
+        );
         ensure!(self.tau.iter().flatten().all(|tau| (1..=256).contains(tau)), "each `tau` must be from 1 to 256");
         check_input(self.size).context("`size`")?;
         check_input(self.crop).context("`crop`")?;

@@ -35,11 +35,13 @@ fn an_enhancer_is_added_to_a_model_and_the_run_leaves_a_report() {
     workshop
         .assert_fails("eval --model model --data data --enhance on", &["enhanced.onnx", "trained with an enhancer"]);
 
-    workshop.write("recipe.toml", &format!("{RECIPE}enhancer = 'fast'"));
+    workshop.write("recipe.toml", &format!("{RECIPE}enhancer = 'fast'\ndetector_rate = 0"));
     workshop.run(EXPORT, "train recipe.toml --init model --epochs 4 --out dark");
     workshop.run(EXPORT, "onnx dark --out model");
     assert!(fs::read(workshop.path("model/detector.onnx")).unwrap() == detector);
     assert_ne!(workshop.eval("--model model --data data --enhance on"), workshop.eval("--model model --data data"));
+    let levels = |graph: &str| Model::open(&workshop.path(graph)).unwrap().metadata.levels;
+    assert_eq!(levels("model/enhanced.onnx"), levels("model/detector.onnx"), "the detector was frozen");
     let daemon = Path::new(EXPORT).with_file_name("hiproto-edge");
     let event: Value =
         serde_json::from_str(&workshop.run(daemon, "detect data/images/val/0.png --model model --enhance on")).unwrap();

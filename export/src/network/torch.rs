@@ -5,7 +5,7 @@ use tch::{Device, Kind, Tensor};
 
 use super::{
     Backend, Conv, Finish, Op, Start,
-    weights::{NORM_EPSILON, Weights, is_frozen},
+    weights::{NORM_EPSILON, Weights, is_enhancer, is_frozen},
 };
 
 const NORM_MOMENTUM: f64 = 0.03;
@@ -14,8 +14,20 @@ const NORM_MOMENTUM: f64 = 0.03;
 pub enum Mode {
     /// Batch norm uses and updates batch statistics, except in frozen layers.
     Train,
+    /// As `Train`, with the whole detector frozen.
+    TrainEnhancer,
     /// Batch norm uses its stored statistics.
     Infer,
+}
+
+impl Mode {
+    pub fn freezes(self, layer: &str) -> bool {
+        match self {
+            Self::Train => is_frozen(layer),
+            Self::TrainEnhancer => !is_enhancer(layer),
+            Self::Infer => false,
+        }
+    }
 }
 
 pub struct Torch<'a> {
@@ -67,8 +79,8 @@ impl Backend for Torch<'_> {
                 groups,
             )
         };
-        let training = self.mode == Mode::Train;
-        if conv.finish != Finish::Norm || (training && is_frozen(&conv.name)) {
+        let training = self.mode != Mode::Infer;
+        if conv.finish != Finish::Norm || self.mode.freezes(&conv.name) {
             let (weight, bias) = self.weights.folded(conv);
             return convolve(&weight, bias);
         }

@@ -26,6 +26,10 @@ pub fn is_statistic(name: &str) -> bool {
     name.ends_with(".mean") || name.ends_with(".var")
 }
 
+pub fn is_enhancer(name: &str) -> bool {
+    name.starts_with("enhancer.")
+}
+
 pub fn is_pretrained(name: &str) -> bool {
     ["stem", "blocks.", "resnet."].iter().any(|start| name.starts_with(start))
 }

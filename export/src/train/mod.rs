@@ -29,7 +29,7 @@ use crate::{
     data::{Dataset, Use, augment::Augmenter, mix::Mix},
     network::{
         torch::to_vec,
-        weights::{Initialiser, is_frozen, is_statistic},
+        weights::{Initialiser, is_statistic},
     },
     optimiser,
     recipe::Recipe,
@@ -94,7 +94,8 @@ fn open_data(recipe: &Recipe) -> Result<(Vec<String>, Augmenter, Reporter)> {
 fn train(mut checkpoint: Checkpoint, augmenter: &Augmenter, reporter: &Reporter, run: &Path) -> Result<()> {
     keep_freed_memory();
     let device = Device::cuda_if_available();
-    let learns = |name: &str| !is_statistic(name) && !is_frozen(name);
+    let mode = checkpoint.state.recipe.mode();
+    let learns = |name: &str| !is_statistic(name) && !mode.freezes(name);
     checkpoint.weights = checkpoint.weights.copy_to(device).map(|name, tensor| tensor.set_requires_grad(learns(name)));
     checkpoint.average = checkpoint.average.copy_to(device);
     checkpoint.moments = checkpoint.moments.copy_to(device);

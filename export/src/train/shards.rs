@@ -15,7 +15,7 @@ use crate::{
     loss,
     network::{
         Network,
-        torch::{self, Mode, Torch},
+        torch::{self, Torch},
         weights::{Weights, is_statistic},
     },
     parallel,
@@ -74,7 +74,7 @@ impl Job<'_> {
 
     fn gradients(&self, weights: &Weights, batch: &Batch) -> Gradients {
         let pictures = torch::pictures(&batch.pixels, batch.size, self.device);
-        let outputs = self.network.run(&mut Torch { weights, mode: Mode::Train, kind: self.kind() }, &pictures);
+        let outputs = self.network.run(&mut Torch { weights, mode: self.recipe.mode(), kind: self.kind() }, &pictures);
         let terms = loss::terms(self.recipe, self.network, weights, &outputs.heads, batch);
         let total = terms.dot(&Tensor::from_slice(&loss::term_weights(self.recipe.rpc_weight)).to_device(self.device));
         let learnt: Vec<_> = weights.learnt().map(|(_, tensor)| tensor).collect();

@@ -12,7 +12,10 @@ use crate::{
         augment::{Augmenter, Framing},
         find_class,
     },
-    network::{Network, pretrained, torch, weights::Weights},
+    network::{
+        Network, pretrained, torch,
+        weights::{Weights, is_enhancer},
+    },
     recipe::Recipe,
 };
 
@@ -69,7 +72,7 @@ fn inherit(weights: &mut Weights, network: &Network, earlier: &Checkpoint) {
     }
     for (name, tensor) in &mut weights.0 {
         // An enhancer of another form has layers of the same names, which mean something else.
-        let is_usable = !name.starts_with("enhancer.") || network.enhancer == earlier.state.network.enhancer;
+        let is_usable = !is_enhancer(name) || network.enhancer == earlier.state.network.enhancer;
         let Some(old) = earlier.average.0.get(name).filter(|_| is_usable) else { continue };
         if !name.contains(".prototypes.") {
             if old.size() == tensor.size() {

@@ -49,6 +49,20 @@ impl RateMeter {
         let gap = now.saturating_sub(self.last.replace(now)?).as_secs_f32();
         let kept = (-gap).exp();
         (self.frames, self.seconds) = (self.frames * kept + 1.0, self.seconds * kept + gap);
-        (self.seconds > 0.0).then(|| self.frames / self.seconds)
+        // The first frames come in a burst, as the queues fill.
+        (self.seconds > 0.5).then(|| self.frames / self.seconds)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_first_burst_gives_no_rate_and_a_steady_stream_gives_its_own() {
+        let mut meter = RateMeter::default();
+        assert!((0..5).all(|frame| meter.tick(Duration::from_millis(frame)).is_none()));
+        let rates: Vec<_> = (1..200).map(|frame| meter.tick(Duration::from_millis(40 * frame))).collect();
+        assert_eq!(rates[198].map(f32::round), Some(25.0));
     }
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use hiproto_edge::model::CHECKPOINT_FILE;
 use serde::{Deserialize, Serialize};
 use tch::{Device, Tensor};
 
@@ -14,7 +15,6 @@ use crate::{
     recipe::Recipe,
 };
 
-pub const FILE: &str = "checkpoint.safetensors";
 const FORMAT_VERSION: i64 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// `path` is the file, or a run or model folder that holds it.
     pub fn read(path: &Path) -> Result<Self> {
-        let file = if path.is_dir() { path.join(FILE) } else { path.to_owned() };
+        let file = if path.is_dir() { path.join(CHECKPOINT_FILE) } else { path.to_owned() };
         Self::parse(&file).with_context(|| format!("cannot read the checkpoint {}", file.display()))
     }
 
@@ -84,7 +84,7 @@ impl Checkpoint {
             let stored = |tensor: &Tensor| tensor.detach().to_device(Device::Cpu).contiguous();
             tensors.extend(weights.0.iter().map(|(name, tensor)| (format!("{group}/{name}"), stored(tensor))));
         }
-        replace(&folder.join(FILE), |partial| Ok(Tensor::write_safetensors(&tensors, partial)?))
+        replace(&folder.join(CHECKPOINT_FILE), |partial| Ok(Tensor::write_safetensors(&tensors, partial)?))
     }
 }
 

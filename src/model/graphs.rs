@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::{DETECTOR_FILE, ENHANCED_FILE, Model};
+use super::{CHECKPOINT_FILE, DETECTOR_FILE, ENHANCED_FILE, Model};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -36,7 +36,7 @@ impl Graphs {
     /// `path` is a model folder, or one graph, which then sees every frame.
     pub fn open(path: &Path, enhance: Enhance) -> Result<Self> {
         if path.is_dir() {
-            let is_run = !path.join(DETECTOR_FILE).exists() && path.join("checkpoint.safetensors").exists();
+            let is_run = !path.join(DETECTOR_FILE).exists() && path.join(CHECKPOINT_FILE).exists();
             ensure!(
                 !is_run,
                 "{0} is a training run; make a model of it with `hiproto-export onnx {0} --out MODEL`",

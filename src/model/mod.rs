@@ -14,6 +14,7 @@ use crate::files::read_limited;
 
 pub const DETECTOR_FILE: &str = "detector.onnx";
 pub const ENHANCED_FILE: &str = "enhanced.onnx";
+pub const CHECKPOINT_FILE: &str = "checkpoint.safetensors";
 pub const MAX_MODEL_BYTES: u64 = 1 << 30;
 
 /// What a graph gives for one level, a whole map for each channel in turn.

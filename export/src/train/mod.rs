@@ -15,6 +15,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use hiproto_edge::model::CHECKPOINT_FILE;
 use tch::Device;
 
 pub use command::Train;
@@ -46,7 +47,7 @@ const AVERAGE_DECAY: f64 = 0.998;
 /// Starts a run in the folder `run`, from `init`'s weights if given.
 fn start(recipe: Recipe, init: Option<&Path>, run: &Path) -> Result<()> {
     ensure!(
-        !run.join(checkpoint::FILE).exists(),
+        !run.join(CHECKPOINT_FILE).exists(),
         "{} already holds a run; continue it with --resume, or choose another --out",
         run.display()
     );
@@ -81,13 +82,16 @@ fn open_data(recipe: &Recipe) -> Result<(Vec<String>, Augmenter, Reporter)> {
     let main = recipe.main_source().context("no data to train on; give --data, or `data` in the recipe")?;
     let sources = [&[main], &recipe.extra[..]].concat();
     let mut datasets: Vec<Dataset> = Vec::new();
+    let mut summaries = Vec::new();
     for source in &sources {
         let dataset =
             source.read(datasets.first().map(|main| &main.classes[..]).or(recipe.classes.as_deref()), Use::Training)?;
-        log::info!("{}", dataset.summary());
+        let summary = dataset.summary();
+        log::info!("{summary}");
+        summaries.push(summary);
         datasets.push(dataset);
     }
-    let reporter = Reporter::new(&datasets[0], datasets.iter().map(Dataset::summary).collect::<Vec<_>>().join("\n"));
+    let reporter = Reporter::new(&datasets[0], summaries.join("\n"));
     Ok((datasets[0].classes.clone(), Augmenter::new(Mix::new(&sources, datasets)?, recipe), reporter))
 }
 

@@ -50,6 +50,8 @@ pub struct Recipe {
     pub fog: f32,
     pub rpc_weight: f64,
     pub splgs: bool,
+    /// The longest side that labels a level, in units of τ × stride.
+    pub splgs_reach: f32,
     pub pr: Regulariser,
     pub precision: Precision,
     pub cache_gb: f64,
@@ -112,6 +114,7 @@ impl Default for Recipe {
             fog: 0.1,
             rpc_weight: 4.0,
             splgs: true,
+            splgs_reach: 2.0,
             pr: Regulariser::Svd,
             precision: Precision::Auto,
             cache_gb: 4.0,
@@ -159,6 +162,7 @@ impl Recipe {
             "with `detector_rate` 0 and no `enhancer`, nothing would learn"
         );
         ensure!(self.tau.iter().flatten().all(|tau| (1..=256).contains(tau)), "each `tau` must be from 1 to 256");
+        ensure!(self.splgs_reach > 0.0, "`splgs_reach` must be above 0");
         check_input(self.size).context("`size`")?;
         check_input(self.crop).context("`crop`")?;
         ensure!((2..=4096).contains(&self.batch), "`batch` must be from 2 to 4096");

@@ -23,8 +23,11 @@ use crate::recipe::Recipe;
 const MAX_ZOOM: f32 = 1.5;
 /// How far an object may be shrunk to fit its tile.
 const MIN_FITTING_ZOOM: f32 = 0.35;
-/// A box cut by the tile's edge is kept if this much of it shows.
+/// A box cut by the tile's edge is kept if this much of it shows, or it covers this much of the sample.
 const MIN_VISIBLE: f32 = 0.25;
+/// The share of close-ups of upright objects that show only the top, as a webcam shows a person.
+const PORTRAITS: f32 = 0.6;
+const MAX_PORTRAIT_ZOOM: f32 = 4.5;
 /// A picture darker than this is night already, and gets neither darkness nor daylight fog.
 const DAYLIGHT: f32 = 70.0;
 
@@ -85,7 +88,9 @@ impl Augmenter {
                 let choice = self.mix.choose(rng, framing == Framing::CloseUp);
                 let rect = tile.size.rect_at(tile.origin);
                 unlabelled.extend(choice.unlabelled.iter().map(|&class| Object { class, rect }));
-                objects.extend(self.fill(rng, &tile, choice, pixels, size)?);
+                let (kept, scraps) = self.fill(rng, &tile, choice, pixels, size)?;
+                objects.extend(kept);
+                unlabelled.extend(scraps);
             }
             batch.objects.push(objects);
             batch.unlabelled.push(unlabelled);
@@ -100,6 +105,7 @@ impl Augmenter {
             .then(|| if draw < dark { Degradation::random_dark(rng) } else { Degradation::random_fog(rng) })
     }
 
+    /// Returns the objects in the tile, and the scraps of those that show too little to be labelled.
     fn fill(
         &self,
         rng: &mut Rng,
@@ -107,19 +113,24 @@ impl Augmenter {
         Choice { labelled, aim, .. }: Choice,
         pixels: &mut [u8],
         size: Size,
-    ) -> Result<Vec<Object>> {
+    ) -> Result<(Vec<Object>, Vec<Object>)> {
         let picture = self.pictures.get(&labelled.picture)?;
         let source = Pixels::from(&*picture);
         let source_size = source.format().size;
 
         let in_use = source_size.scaled(source_size.scale_to_fit(self.recipe.size));
         let mut zoom = factor(rng, MAX_ZOOM);
-        if let Some(object) =
-            aim.and_then(|aim| labelled.objects_in(in_use.rect()).nth(aim)).filter(|_| tile.framing == Framing::Usual)
-        {
-            let fitting =
-                (tile.size.width as f32 / object.rect.width()).min(tile.size.height as f32 / object.rect.height());
-            zoom = zoom.min((fitting * between(rng, 0.6, 1.1)).max(MIN_FITTING_ZOOM));
+        let mut shown_share = 1.0;
+        if let Some(Object { rect, .. }) = aim.and_then(|aim| labelled.objects_in(in_use.rect()).nth(aim)) {
+            let fitting_height = tile.size.height as f32 / rect.height();
+            if tile.framing == Framing::Usual {
+                let fitting = (tile.size.width as f32 / rect.width()).min(fitting_height);
+                zoom = zoom.min((fitting * between(rng, 0.6, 1.1)).max(MIN_FITTING_ZOOM));
+            } else if rect.height() > rect.width() && rng.f32() < PORTRAITS {
+                // Head and shoulders are about as high as a figure is wide.
+                shown_share = (rect.width() / rect.height() * between(rng, 0.6, 1.2)).min(1.0);
+                zoom = (fitting_height / shown_share * between(rng, 0.7, 1.0)).min(MAX_PORTRAIT_ZOOM);
+            }
         }
         let stretch = factor(rng, 1.1);
         let zoomed = Size::new(in_use.scaled(zoom * stretch).width, in_use.scaled(zoom / stretch).height);
@@ -127,7 +138,7 @@ impl Augmenter {
 
         let shown = Size::new(tile.size.width.min(zoomed.width), tile.size.height.min(zoomed.height));
         let left = place(rng, aim.map(|rect| (rect.x1, rect.x2)), shown.width, zoomed.width);
-        let top = place(rng, aim.map(|rect| (rect.y1, rect.y2)), shown.height, zoomed.height);
+        let top = place(rng, aim.map(|rect| (rect.y1, rect.y1 + shown_share * rect.height())), shown.height, zoomed.height);
         let window = Rect::new(left, top, left + shown.width as f32, top + shown.height as f32);
         let x = tile.origin.0 + rng.usize(..=tile.size.width - shown.width);
         let y = tile.origin.1 + rng.usize(..=tile.size.height - shown.height);
@@ -149,15 +160,18 @@ impl Augmenter {
             }
         }
         let placed = shown.rect_at((x, y));
-        let visible = labelled.objects_in(zoomed.rect()).filter_map(|object| {
+        let (mut kept, mut scraps) = (Vec::new(), Vec::new());
+        for object in labelled.objects_in(zoomed.rect()) {
             let mut rect = object.rect.intersection(window).mapped(window, placed);
             if flip {
                 (rect.x1, rect.x2) = (placed.x1 + placed.x2 - rect.x2, placed.x1 + placed.x2 - rect.x1);
             }
-            let enough = rect.area() >= MIN_VISIBLE * object.rect.area() && rect.width().min(rect.height()) >= 2.0;
-            enough.then_some(Object { rect, ..object })
-        });
-        Ok(visible.collect())
+            if rect.width().min(rect.height()) >= 2.0 {
+                let enough = rect.area() >= MIN_VISIBLE * object.rect.area().min(size.area() as f32);
+                if enough { &mut kept } else { &mut scraps }.push(Object { rect, ..object });
+            }
+        }
+        Ok((kept, scraps))
     }
 }
 

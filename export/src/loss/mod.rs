@@ -95,6 +95,7 @@ pub fn terms(
 
         // The last level takes every box, or a vehicle wider than the frame is high would be background.
         let takes_all = level == 2 || !recipe.splgs;
+        let reach = if takes_all { f32::INFINITY } else { recipe.splgs_reach * (scale.tau * scale.stride) as f32 };
         let layer = prototype_layer(level);
         // RPC wants 1 in the whole box and the class loss only in matched cells; leaving the bias
         // out of RPC's map lets both hold.
@@ -102,7 +103,7 @@ pub fn terms(
         let labels = batch
             .objects
             .iter()
-            .flat_map(|objects| prototypes::region_labels(objects, classes, scale, takes_all, batch.size));
+            .flat_map(|objects| prototypes::region_labels(objects, classes, scale, reach, batch.size));
         let labels: Vec<_> = labels.collect();
         let rpc = cross_entropy(&responses, &labels, &known, Reduction::Mean);
         let pr = prototypes::regularisation(&weights[(layer.as_str(), "weight")], recipe.pr);

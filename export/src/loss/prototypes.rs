@@ -8,13 +8,12 @@ use crate::{data::Object, recipe::Regulariser};
 
 /// One picture's RPC labels at one level, as cells × (classes + background).
 ///
-/// Under SPLGS a box labels a level only if both its sides are within the level's reach.
-pub fn region_labels(objects: &[Object], classes: usize, scale: Scale, takes_all: bool, input: Size) -> Vec<f32> {
+/// A box labels the level only if neither side is over `reach` pixels.
+pub fn region_labels(objects: &[Object], classes: usize, scale: Scale, reach: f32, input: Size) -> Vec<f32> {
     let mut empty_cell = vec![0.0; classes];
     empty_cell.push(1.0);
     let mut labels = empty_cell.repeat(scale.grid(input).area());
-    let reach = (scale.tau * scale.stride) as f32;
-    for object in objects.iter().filter(|object| takes_all || object.rect.width().max(object.rect.height()) <= reach) {
+    for object in objects.iter().filter(|object| object.rect.width().max(object.rect.height()) <= reach) {
         for cell in covered_cells(object.rect, scale, input) {
             labels[cell * (classes + 1) + object.class] = 1.0;
             labels[cell * (classes + 1) + classes] = 0.0;

@@ -46,16 +46,16 @@ fn the_bins_that_minimise_dfl_decode_to_the_true_box() {
 }
 
 #[test]
-fn a_box_labels_only_the_levels_that_can_reach_it_and_the_last() {
+fn a_box_labels_only_the_levels_that_can_reach_it() {
     let objects = [
         Object { class: 0, rect: Rect::new(0.0, 0.0, 32.0, 16.0) },
         Object { class: 1, rect: Rect::new(0.0, 32.0, 40.0, 48.0) },
     ];
-    let cells_by_class = |is_last| {
-        let labels = prototypes::region_labels(&objects, 2, FINE, is_last, INPUT);
+    let cells_by_class = |reach| {
+        let labels = prototypes::region_labels(&objects, 2, FINE, reach, INPUT);
         [0, 1, 2].map(|class| labels.iter().skip(class).step_by(3).sum::<f32>())
     };
-    assert_eq!((cells_by_class(false), cells_by_class(true)), ([8.0, 0.0, 56.0], [8.0, 10.0, 46.0]));
+    assert_eq!((cells_by_class(32.0), cells_by_class(64.0)), ([8.0, 0.0, 56.0], [8.0, 10.0, 46.0]));
 }
 
 #[test]

@@ -35,6 +35,11 @@ impl Size {
         (bounds.width as f32 / self.width as f32).min(bounds.height as f32 / self.height as f32)
     }
 
+    /// With odd sides rounded up, as video needs.
+    pub fn even(self) -> Self {
+        Self::new(self.width.next_multiple_of(2), self.height.next_multiple_of(2))
+    }
+
     /// Rounded to whole pixels, and never empty.
     pub fn scaled(self, factor: f32) -> Self {
         let scale = |side: usize| ((side as f32 * factor).round() as usize).max(1);

@@ -1,6 +1,6 @@
 //! Road-user detection that shows the evidence behind every box.
 //!
-//! A frame travels `capture` → [`prepare`] → [`infer`] → [`decode`] → `events`, [`overlay`] → `encode`.
+//! A frame travels `capture` → [`prepare`] → [`infer`] → [`decode`] → [`track`] → `events`, [`overlay`] → `encode`.
 //! Without the `daemon` feature only the middle remains, which the trainer uses to score a model
 //! exactly as a vehicle would run it.
 
@@ -15,20 +15,38 @@ pub mod model;
 pub mod overlay;
 pub mod pool;
 pub mod prepare;
+pub mod release;
+pub mod track;
 
 #[cfg(feature = "daemon")]
 mod capture;
 #[cfg(feature = "daemon")]
-pub mod cli;
-#[cfg(feature = "daemon")]
 mod clock;
+#[cfg(feature = "daemon")]
+pub mod commands;
 #[cfg(feature = "daemon")]
 mod config;
 #[cfg(feature = "daemon")]
 mod encode;
 #[cfg(feature = "daemon")]
+mod escape;
+#[cfg(feature = "daemon")]
 mod events;
 #[cfg(feature = "daemon")]
 mod gst;
 #[cfg(feature = "daemon")]
+mod jetson;
+#[cfg(feature = "daemon")]
+mod password;
+#[cfg(feature = "daemon")]
 mod pipeline;
+#[cfg(feature = "daemon")]
+mod record;
+#[cfg(feature = "daemon")]
+mod serve;
+#[cfg(feature = "daemon")]
+mod status;
+#[cfg(feature = "daemon")]
+mod tls;
+#[cfg(feature = "daemon")]
+mod update;

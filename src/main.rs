@@ -1,18 +1,25 @@
 use std::process::ExitCode;
 
 use hiproto_edge::{
-    cli::{self, BuiltIn},
+    commands::{self, BuiltIn},
     logging,
 };
 
+macro_rules! road_model {
+    ($($file:literal),*) => { &[$(($file, include_bytes!(concat!("../models/road/", $file)))),*] };
+}
+
 /// Embedded here and not in the library, so that the trainer does not need its own output to compile.
-const BUILT_IN: BuiltIn = BuiltIn {
-    detector: include_bytes!("../models/road/detector.onnx"),
-    enhanced: include_bytes!("../models/road/enhanced.onnx"),
-};
+const BUILT_IN: BuiltIn = road_model![
+    "detector.onnx",
+    "detector.int8.onnx",
+    "enhanced.onnx",
+    "known.jpg",
+    "known.json"
+];
 
 fn main() -> ExitCode {
     logging::init();
     // SAFETY: no thread has been started.
-    logging::exit_code(unsafe { cli::run(BUILT_IN) })
+    logging::exit_code(unsafe { commands::run(BUILT_IN) })
 }

@@ -27,8 +27,15 @@ impl Pool {
         bytes.resize(length, 0);
         Buffer { bytes, returns: self.returns.clone() }
     }
+
+    pub fn copy_of(&self, bytes: &[u8]) -> Buffer {
+        let mut copy = self.take(bytes.len());
+        copy.copy_from_slice(bytes);
+        copy
+    }
 }
 
+#[derive(Clone)]
 pub struct Buffer {
     bytes: Vec<u8>,
     returns: Sender<Vec<u8>>,

@@ -1,12 +1,9 @@
 //! A run's state in one safetensors file, replaced atomically. `docs/models.md` has the format.
 
-use std::{
-    fs::{self, File},
-    path::Path,
-};
+use std::{fs::File, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use hiproto_edge::model::CHECKPOINT_FILE;
+use hiproto_edge::{files::replace_with, model::CHECKPOINT_FILE};
 use serde::{Deserialize, Serialize};
 use tch::{Device, Tensor};
 
@@ -84,17 +81,6 @@ impl Checkpoint {
             let stored = |tensor: &Tensor| tensor.detach().to_device(Device::Cpu).contiguous();
             tensors.extend(weights.0.iter().map(|(name, tensor)| (format!("{group}/{name}"), stored(tensor))));
         }
-        replace(&folder.join(CHECKPOINT_FILE), |partial| Ok(Tensor::write_safetensors(&tensors, partial)?))
+        replace_with(&folder.join(CHECKPOINT_FILE), |partial| Ok(Tensor::write_safetensors(&tensors, partial)?))
     }
-}
-
-/// Has `write` make a file beside `path`, then moves it there: a kill leaves the old or the new.
-pub fn replace(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let partial = path.with_extension("partial");
-    let replace = || {
-        write(&partial)?;
-        File::open(&partial)?.sync_all()?;
-        anyhow::Ok(fs::rename(&partial, path)?)
-    };
-    replace().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -11,6 +11,7 @@ mod onnx;
 mod optimiser;
 mod parallel;
 mod recipe;
+mod release;
 mod train;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -41,6 +42,10 @@ enum Command {
     Label(label::Label),
     /// Copy a data set with fog or darkness added
     Degrade(degrade::Degrade),
+    /// Make the key pair that releases are signed with
+    Keygen(release::Keygen),
+    /// Add a model to a site, signed, for vehicles to fetch
+    Release(release::Release),
 }
 
 fn main() -> ExitCode {
@@ -60,6 +65,8 @@ fn run(cli: Cli) -> Result<()> {
         Command::Label(label) if label.model.is_some() => load_runtime().and_then(|()| label.run()),
         Command::Label(label) => label.run(),
         Command::Degrade(degrade) => degrade.run(),
+        Command::Keygen(keygen) => keygen.run(),
+        Command::Release(release) => load_runtime().and_then(|()| release.run()),
         Command::Onnx(export) => load_runtime().and_then(|()| export.run()),
         Command::Eval(eval) => load_runtime().and_then(|()| eval.run()),
     }

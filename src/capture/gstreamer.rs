@@ -13,14 +13,16 @@ use crate::{
     geometry::Size,
     gst::{Pipeline, colour_of},
     image::{Format, Layout, Plane},
+    jetson,
 };
 
 /// What `prepare` reads as it is; `videoconvert` turns anything else into the nearest of these.
-const FORMATS: [(VideoFormat, Layout); 8] = [
+const FORMATS: [(VideoFormat, Layout); 9] = [
     (VideoFormat::I420, Layout::I420),
     (VideoFormat::Nv12, Layout::Nv12),
     (VideoFormat::Yuy2, Layout::Yuyv),
     (VideoFormat::Uyvy, Layout::Uyvy),
+    (VideoFormat::Y42b, Layout::I422),
     (VideoFormat::Y444, Layout::Planar),
     (VideoFormat::Rgb, Layout::Packed),
     (VideoFormat::Bgr, Layout::PackedReversed),
@@ -34,6 +36,10 @@ const RTSP_JITTER_MS: u32 = 100;
 pub enum Pace {
     RealTime { looping: bool },
     AsFastAsPossible,
+}
+
+impl Pace {
+    pub const LIVE: Self = Self::RealTime { looping: false };
 }
 
 pub struct GstSource {
@@ -50,31 +56,36 @@ pub struct GstSource {
 
 impl GstSource {
     pub fn open(address: &Address, pace: Pace) -> Result<Self> {
-        crate::gst::init()?;
-        // Jetson's decoder gives frames in memory that only its own scaler can read.
-        if let Some(decoder) = gst::ElementFactory::find("nvv4l2decoder") {
-            decoder.set_rank(gst::Rank::NONE);
-        }
-        let head = match address {
-            Address::File(_) | Address::Rtsp(_) => {
-                "uridecodebin name=input caps=video/x-raw(ANY) expose-all-streams=false".into()
+        match address {
+            Address::Pipeline(description) => {
+                let head = format!("{} ! decodebin name=decoder", description.trim_end_matches([' ', '!']));
+                Self::open_with(address, &head, pace)
             }
-            Address::Csi(sensor) => format!(
-                "nvarguscamerasrc sensor-id={sensor} ! video/x-raw(memory:NVMM),width=1280,height=720,framerate=30/1 \
-                 ! nvvidconv ! video/x-raw,format=NV12"
-            ),
-            Address::Pipeline(description) => format!("{} ! decodebin", description.trim_end_matches([' ', '!'])),
-            Address::V4l2(_) => bail!("it is a device, not a video file; use --camera"),
-        };
+            _ => Self::open_with(address, "uridecodebin name=input caps=video/x-raw(ANY) expose-all-streams=false", pace),
+        }
+    }
+
+    /// `head` describes the pipeline up to where it gives raw video.
+    pub(super) fn open_with(address: &Address, head: &str, pace: Pace) -> Result<Self> {
+        let decodes = !matches!(address, Address::V4l2(_) | Address::Csi(_));
+        let on_jetson = decodes && jetson::use_decoder_if_it_works()?;
+        // Jetson's decoder is linked once its frames' memory is known.
+        let link = if on_jetson { "" } else { "!" };
         let pipeline = Pipeline::parse(&format!(
-            "{head} ! videoconvert ! videoflip video-direction=auto ! appsink name=frames max-buffers=2 enable-last-sample=false"
+            "{head} {link} videoconvert name=convert ! videoflip video-direction=auto ! \
+             appsink name=frames max-buffers=2 enable-last-sample=false"
         ))?;
+        if on_jetson {
+            let name = if matches!(address, Address::Pipeline(_)) { "decoder" } else { "input" };
+            jetson::link_when_decoding(&pipeline.element(name)?, pipeline.element("convert")?);
+        }
         set_location(&pipeline, address)?;
         distrust_mp4_range(&pipeline);
         let sink: AppSink = pipeline.element("frames")?;
         sink.set_caps(Some(
             &gstreamer_video::VideoCapsBuilder::new().format_list(FORMATS.map(|(format, _)| format)).build(),
         ));
+        accept_padded_rows(&sink)?;
         let is_live = pipeline.change_state(gst::State::Paused)? || address.is_camera();
         sink.set_sync(!is_live && pace != Pace::AsFastAsPossible);
         pipeline.change_state(gst::State::Playing)?;
@@ -109,6 +120,10 @@ fn set_location(pipeline: &Pipeline, address: &Address) -> Result<()> {
             ensure!(!file.is_file() || file.len() > 0, "the file is empty");
             gst::glib::filename_to_uri(std::path::absolute(path)?, None)?.into()
         }
+        Address::V4l2(path) => {
+            pipeline.element::<gst::Element>("input")?.set_property("device", path.to_string_lossy().as_ref());
+            return Ok(());
+        }
         _ => return Ok(()),
     };
     let input: gst::Element = pipeline.element("input")?;
@@ -119,6 +134,19 @@ fn set_location(pipeline: &Pipeline, address: &Address) -> Result<()> {
             source.set_property("latency", RTSP_JITTER_MS);
         }
         None
+    });
+    Ok(())
+}
+
+/// Unless the sink says that it can read a decoder's padded rows, every frame is copied without them.
+fn accept_padded_rows(sink: &AppSink) -> Result<()> {
+    let pad = sink.static_pad("sink").context("the sink has no pad")?;
+    pad.add_probe(gst::PadProbeType::QUERY_DOWNSTREAM, |_, probe| match probe.query_mut().map(|query| query.view_mut()) {
+        Some(gst::QueryViewMut::Allocation(allocation)) => {
+            allocation.add_allocation_meta::<VideoMeta>(None);
+            gst::PadProbeReturn::Handled
+        }
+        _ => gst::PadProbeReturn::Ok,
     });
     Ok(())
 }
@@ -160,7 +188,7 @@ impl Source for GstSource {
             // A file may hold a long pause between two frames; a camera may not.
             let limit = if self.frames == 0 { Some(FIRST_FRAME_LIMIT) } else { self.is_live.then_some(SILENCE_LIMIT) };
             if let Some(limit) = limit.filter(|&limit| self.last_frame.elapsed() > limit) {
-                bail!("no frame for {} s", limit.as_secs());
+                bail!("no frame for {} s", limit.as_secs_f32());
             }
             return Ok(Capture::Waiting);
         };

@@ -3,12 +3,11 @@
 mod address;
 mod gstreamer;
 mod mjpeg;
-mod v4l2;
-mod v4l2_mode;
+pub mod v4l2;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 pub use self::{
     address::Address,
@@ -16,11 +15,13 @@ pub use self::{
 };
 use crate::{
     clock::Moment,
-    image::{Format, Pixels},
+    geometry::Size,
+    image::{Format, Pixels, Turn, repack},
+    pool::Pool,
 };
 
 /// A camera that gives no frame for this long is lost.
-const SILENCE_LIMIT: Duration = Duration::from_secs(2);
+const SILENCE_LIMIT: Duration = Duration::from_millis(1800);
 /// Its first frame can take longer: sensors settle, and IP cameras wait for a key frame.
 const FIRST_FRAME_LIMIT: Duration = Duration::from_secs(15);
 
@@ -39,6 +40,12 @@ impl Frame {
         Ok(Self { format, data: Box::new(data), captured, position: None, duration: None })
     }
 
+    /// A copy in plain planes, which holds no buffer of the camera's or the decoder's.
+    pub fn repacked(&self, turn: Turn, pool: &Pool) -> Self {
+        let (format, buffer) = repack(self.pixels(), turn, pool);
+        Self { format, data: Box::new(buffer), ..*self }
+    }
+
     pub fn pixels(&self) -> Pixels<'_> {
         Pixels::new(self.format, (*self.data).as_ref()).expect("checked when the frame was made")
     }
@@ -53,15 +60,53 @@ pub enum Capture {
     End,
 }
 
-pub trait Source {
+pub trait Source: Send {
     /// After an error the source is of no more use, and must be opened again.
     fn next(&mut self) -> Result<Capture>;
 }
 
-/// Opens a source that gives frames at its own rate. `looping` repeats a file for ever.
-pub fn open(address: &Address, looping: bool) -> Result<Box<dyn Source>> {
-    Ok(match address {
-        Address::V4l2(path) => Box::new(v4l2::Camera::open(path)?),
-        _ => Box::new(GstSource::open(address, Pace::RealTime { looping })?),
-    })
+/// What the config asks of a camera's mode.
+#[derive(Clone, Default, PartialEq)]
+pub struct Wish {
+    size: Option<Size>,
+    rate: Option<f64>,
+    format: Option<[u8; 4]>,
+}
+
+impl Wish {
+    pub fn new(address: &Address, size: Option<Size>, rate: Option<f64>, format: Option<&str>) -> Result<Self> {
+        let wish = Self { size, rate, format: format.map(v4l2::fourcc_named).transpose()? };
+        ensure!(rate.is_none_or(|rate| (0.1..=1000.0).contains(&rate)), "`rate` must be from 0.1 to 1000");
+        ensure!(format.is_none() || matches!(address, Address::V4l2(_)), "`format` is for V4L2 cameras only");
+        let can_choose = matches!(address, Address::V4l2(_) | Address::Csi(_));
+        ensure!(can_choose || wish == Self::default(), "`size` and `rate` are for V4L2 and CSI cameras only");
+        Ok(wish)
+    }
+}
+
+/// Opens one camera, as often as it takes.
+pub struct Opener {
+    address: Address,
+    wish: Wish,
+    /// Whether a file repeats for ever.
+    looping: bool,
+    socket: Option<v4l2::Socket>,
+}
+
+impl Opener {
+    pub fn new(address: &Address, wish: &Wish, looping: bool) -> Self {
+        Self { address: address.clone(), wish: wish.clone(), looping, socket: None }
+    }
+
+    /// The source gives frames at its own rate.
+    pub fn open(&mut self) -> Result<Box<dyn Source>> {
+        Ok(Box::new(match &self.address {
+            Address::V4l2(path) => return v4l2::open(path, &self.wish, &mut self.socket),
+            Address::Csi(sensor) => {
+                let (size, rate) = (self.wish.size.unwrap_or(Size::new(1280, 720)), self.wish.rate.unwrap_or(30.0));
+                GstSource::open_with(&self.address, &crate::jetson::camera(*sensor, size, rate), Pace::LIVE)?
+            }
+            address => GstSource::open(address, Pace::RealTime { looping: self.looping })?,
+        }))
+    }
 }

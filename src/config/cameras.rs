@@ -1,6 +1,6 @@
-//! The `camera` setting: sources, with or without names.
+//! The `camera` setting: sources, alone or with names and settings of their own.
 
-use std::{fmt, path::Path};
+use std::{collections::BTreeMap, fmt, path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use serde::{
@@ -8,20 +8,51 @@ use serde::{
     de::{self, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
 };
 
-use crate::capture::Address;
+use super::values::Score;
+use crate::{
+    capture::{Address, Wish},
+    decode::Filter,
+    geometry::Size,
+    image::Turn,
+};
 
 const DEFAULT_SOURCE: &str = "/dev/video0";
+const MOST_CAMERAS: usize = 64;
+const MOST_CORNERS: usize = 1024;
+const DEFAULT_FROZEN_SECONDS: u32 = 5;
 
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Entry {
     name: Option<String>,
     source: String,
+    size: Option<Size>,
+    rate: Option<f64>,
+    format: Option<String>,
+    #[serde(default)]
+    rotate: i32,
+    #[serde(default)]
+    flip: Flip,
+    #[serde(default)]
+    ignore: Vec<Vec<[f32; 2]>>,
+    min_score: Option<Score>,
+    #[serde(default)]
+    class_scores: BTreeMap<String, Score>,
+    frozen_seconds: Option<u32>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Flip {
+    #[default]
+    None,
+    Horizontal,
+    Vertical,
 }
 
 impl From<String> for Entry {
     fn from(source: String) -> Self {
-        Self { name: None, source }
+        Self { source, ..Self::default() }
     }
 }
 
@@ -29,27 +60,63 @@ impl From<String> for Entry {
 pub struct Camera {
     pub name: String,
     pub address: Address,
+    pub wish: Wish,
+    pub turn: Turn,
+    pub filter: Filter,
+    pub frozen_after: Option<Duration>,
 }
 
-/// Relative paths are taken from `folder`.
-pub fn resolve(mut entries: Vec<Entry>, folder: &Path) -> Result<Vec<Camera>> {
+/// Relative paths are taken from `folder`, and `min_score` is for cameras without their own.
+pub fn resolve(mut entries: Vec<Entry>, folder: &Path, min_score: Option<f32>) -> Result<Vec<Camera>> {
     if entries.is_empty() {
         entries.push(DEFAULT_SOURCE.to_owned().into());
     }
+    ensure!(entries.len() <= MOST_CAMERAS, "there are more cameras than the limit of {MOST_CAMERAS}");
     let mut cameras: Vec<Camera> = Vec::new();
-    for (index, Entry { name, source }) in entries.into_iter().enumerate() {
-        let name = name.unwrap_or_else(|| format!("cam{index}"));
-        let fits_a_url = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    for (index, entry) in entries.into_iter().enumerate() {
+        let name = entry.name.clone().unwrap_or_else(|| format!("cam{index}"));
+        // Viewers would take a name of dots alone for a step in the URL's path.
         ensure!(
-            fits_a_url,
-            "the camera name `{name}` is part of a URL, so it may hold only letters, digits, `-`, `_` and `.`"
+            name.len() <= 64 && name.contains(|c| c != '.') && !name.contains(char::is_control),
+            "the camera name {name:?} must be 1 to 64 bytes of printable text, and not dots alone"
         );
         ensure!(cameras.iter().all(|camera| camera.name != name), "two cameras are named `{name}`");
-        cameras
-            .push(Camera { address: Address::parse(&source, folder).with_context(|| format!("camera {name}"))?, name });
+        cameras.push(entry.resolve(&name, folder, min_score).with_context(|| format!("camera {name}"))?);
     }
     Ok(cameras)
+}
+
+impl Entry {
+    fn resolve(self, name: &str, folder: &Path, min_score: Option<f32>) -> Result<Camera> {
+        let address = Address::parse(&self.source, folder)?;
+        let wish = Wish::new(&address, self.size, self.rate, self.format.as_deref())?;
+        ensure!(self.rotate % 90 == 0, "`rotate` must be 0, 90, 180 or 270, not {}", self.rotate);
+        let flips = [Flip::Horizontal, Flip::Vertical].map(|way| self.flip == way);
+        let is_polygon = |corners: &Vec<[f32; 2]>| {
+            corners.len() >= 3 && corners.as_flattened().iter().all(|share| (0.0..=1.0).contains(share))
+        };
+        ensure!(
+            self.ignore.iter().all(is_polygon),
+            "each area in `ignore` needs three or more corners [x, y], as shares of the picture from 0 to 1"
+        );
+        let corners: usize = self.ignore.iter().map(Vec::len).sum();
+        ensure!(corners <= MOST_CORNERS, "`ignore` has more corners than the limit of {MOST_CORNERS}");
+        let filter = Filter {
+            min_score: self.min_score.map(|score| score.0).or(min_score),
+            class_scores: self.class_scores.into_iter().map(|(class, score)| (class, score.0)).collect(),
+            ignore: self.ignore,
+            tracked: true,
+        };
+        let frozen_seconds = self.frozen_seconds.unwrap_or(DEFAULT_FROZEN_SECONDS);
+        Ok(Camera {
+            name: name.into(),
+            address,
+            wish,
+            turn: Turn::new((self.rotate / 90).rem_euclid(4) as u8, flips),
+            filter,
+            frozen_after: (frozen_seconds > 0).then(|| Duration::from_secs(frozen_seconds.into())),
+        })
+    }
 }
 
 /// A source, a table, or a list of either. An untagged enum would not say which key is wrong.

@@ -1,37 +1,43 @@
 //! Settings, from flags and from the config file. One struct serves both, so every flag is a key.
 
 mod cameras;
+mod sections;
 mod values;
 
 use std::{
     env,
-    net::{Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 
-pub use self::cameras::Camera;
-use self::values::{Listen, Off, Score};
-use crate::{files::read_limited, infer::Provider, model::Enhance, overlay::Explain};
+pub use self::{cameras::Camera, sections::{Mqtt, Record, Update}};
+use self::values::{Listen, Score};
+use crate::{files::read_limited, infer::{Precision, Provider}, model::Enhance, overlay::Explain};
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
-const DEFAULT_RTSP: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8554);
+const DEFAULT_RTSP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8554);
+const DEFAULT_HTTP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
+const DEFAULT_ROTATE_MB: u32 = 100;
 
-#[derive(Default, clap::Args, Deserialize)]
+#[derive(Clone, Default, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// A V4L2 device, csi://N, an rtsp:// URL, a video file, or gst:PIPELINE; repeat for more [default: /dev/video0]
-    #[arg(long, value_name = "SRC")]
+    #[arg(long, global = true, value_name = "SRC")]
     #[serde(deserialize_with = "cameras::deserialize")]
     camera: Vec<cameras::Entry>,
-    /// A model folder or ONNX file [default: the built-in model]
+    /// A model folder or ONNX file [default: the active release, else the built-in model]
     #[arg(long, global = true, value_name = "PATH")]
     model: Option<PathBuf>,
     /// What runs the model [default: auto]
     #[arg(long, global = true, value_enum)]
     provider: Option<Provider>,
+    /// Which of the model's graphs runs [default: auto]
+    #[arg(long, global = true, value_enum)]
+    precision: Option<Precision>,
     /// Whether frames pass through the low-light enhancer [default: off]
     #[arg(long, global = true, value_enum)]
     enhance: Option<Enhance>,
@@ -43,15 +49,23 @@ pub struct Settings {
     #[serde(alias = "min-score")]
     min_score: Option<Score>,
     /// Where to serve the streams [default: 127.0.0.1:8554]
-    #[arg(long, value_name = "ADDR|off")]
+    #[arg(long, global = true, value_name = "ADDR|off")]
     rtsp: Option<Listen>,
-    /// The web page, which this release does not have
-    #[arg(long, value_enum)]
-    http: Option<Off>,
+    /// Where to serve the page, health, metrics and snapshots [default: 127.0.0.1:8080]
+    #[arg(long, global = true, value_name = "ADDR|off")]
+    http: Option<Listen>,
+    #[arg(skip)]
+    http_hosts: Vec<String>,
     /// Append a JSON line for each frame to this file, or to stdout for `-`
     #[arg(long, value_name = "FILE|-")]
     events: Option<PathBuf>,
-    /// Where to keep the generated password and TensorRT's engines [default: ~/.local/state/hiproto-edge]
+    #[arg(skip)]
+    events_rotate_mb: Option<u32>,
+    /// Also give the events to every program that connects to this Unix socket
+    #[arg(long, value_name = "FILE")]
+    #[serde(alias = "events-socket")]
+    events_socket: Option<PathBuf>,
+    /// Where to keep releases, engines, recordings and the generated password [default: ~/.local/state/hiproto-edge]
     #[arg(long, global = true, value_name = "DIR")]
     #[serde(alias = "state-dir")]
     state_dir: Option<PathBuf>,
@@ -67,11 +81,17 @@ pub struct Settings {
     onnxruntime: Option<PathBuf>,
     // No flag: command lines can be read by every user.
     #[arg(skip)]
-    #[serde(deserialize_with = "values::password")]
+    #[serde(deserialize_with = "values::secret")]
     password: Option<String>,
     #[arg(skip)]
     #[serde(alias = "built-in-model")]
     built_in_model: Option<bool>,
+    #[arg(skip)]
+    update: Update,
+    #[arg(skip)]
+    mqtt: Mqtt,
+    #[arg(skip)]
+    record: Record,
 }
 
 /// The settings in force. It has no `Debug`, as it holds passwords.
@@ -81,21 +101,35 @@ pub struct Config {
     pub model: Option<PathBuf>,
     pub built_in_model: bool,
     pub provider: Provider,
+    pub precision: Precision,
     pub enhance: Enhance,
     pub explain: Explain,
     pub min_score: Option<f32>,
     pub rtsp: Option<SocketAddr>,
+    pub http: Option<SocketAddr>,
+    /// Whether a taken port is an error. The default one is too popular to stop a vehicle for.
+    pub http_is_named: bool,
+    pub http_hosts: Vec<String>,
     pub password: Option<String>,
     pub events: Option<PathBuf>,
+    pub events_rotate_bytes: Option<u64>,
+    pub events_socket: Option<PathBuf>,
     pub state_dir: PathBuf,
     pub looping: bool,
     pub device: String,
     pub onnxruntime: Option<PathBuf>,
+    pub update: Update,
+    pub mqtt: Mqtt,
+    pub record: Record,
 }
 
 impl Settings {
     pub fn names_a_camera(&self) -> bool {
         !self.camera.is_empty()
+    }
+
+    pub fn names_a_state_dir(&self) -> bool {
+        self.state_dir.is_some()
     }
 
     fn parse(text: &str) -> Result<Self> {
@@ -131,21 +165,33 @@ impl Config {
         let in_folder = |path: PathBuf| if path == Path::new("-") { path } else { folder.join(path) };
         let (cameras, camera_folder) =
             if flags.camera.is_empty() { (file.camera, folder) } else { (flags.camera, Path::new("")) };
+        let min_score = flags.min_score.or(file.min_score).map(|score| score.0);
+        let http = flags.http.or(file.http);
+        let rotate_mb = file.events_rotate_mb.unwrap_or(DEFAULT_ROTATE_MB);
         Ok(Self {
-            cameras: cameras::resolve(cameras, camera_folder)?,
+            cameras: cameras::resolve(cameras, camera_folder, min_score)?,
             model: flags.model.or(file.model.map(in_folder)),
             built_in_model: file.built_in_model.unwrap_or(true),
             provider: flags.provider.or(file.provider).unwrap_or_default(),
+            precision: flags.precision.or(file.precision).unwrap_or_default(),
             enhance: flags.enhance.or(file.enhance).unwrap_or_default(),
             explain: flags.explain.or(file.explain).unwrap_or_default(),
-            min_score: flags.min_score.or(file.min_score).map(|score| score.0),
+            min_score,
             rtsp: flags.rtsp.or(file.rtsp).map_or(Some(DEFAULT_RTSP), |listen| listen.0),
+            http: http.map_or(Some(DEFAULT_HTTP), |listen| listen.0),
+            http_is_named: http.is_some(),
+            http_hosts: file.http_hosts,
             password: file.password,
             events: flags.events.or(file.events.map(in_folder)),
+            events_rotate_bytes: (rotate_mb > 0).then_some(u64::from(rotate_mb) << 20),
+            events_socket: flags.events_socket.or(file.events_socket.map(in_folder)),
             state_dir: flags.state_dir.or(file.state_dir.map(in_folder)).unwrap_or_else(default_state_dir),
             looping: flags.looping || file.looping,
             device: flags.device.or(file.device).unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into()),
             onnxruntime: flags.onnxruntime.or(file.onnxruntime.map(in_folder)),
+            update: file.update.resolve(folder)?,
+            mqtt: file.mqtt.resolve(folder)?,
+            record: file.record,
         })
     }
 }

@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Context, Error, Result, ensure};
 use serde::{Deserialize, Deserializer, de};
+use url::Url;
 
 /// Where a server listens, unless it is off.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -59,14 +60,13 @@ impl FromStr for Score {
 }
 
 /// Serde's own error would quote a password that was written without quotes.
-pub fn password<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+pub fn secret<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     let text = String::deserialize(deserializer).ok().filter(|text| !text.is_empty() && !text.contains('\0'));
-    text.map(Some).ok_or_else(|| de::Error::custom("`password` must be text in quotes, and not empty"))
+    text.map(Some).ok_or_else(|| de::Error::custom("it must be text in quotes, and not empty"))
 }
 
-/// For a setting of which this release has only the value `off`.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Off {
-    Off,
+/// The error does not quote the URL either.
+pub fn url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Url>, D::Error> {
+    let url = Url::parse(&String::deserialize(deserializer)?).ok().filter(Url::has_host);
+    url.map(Some).ok_or_else(|| de::Error::custom("it must be a URL, such as scheme://host:port"))
 }

@@ -23,6 +23,7 @@ pub struct Explanation {
     pub focus: f32,
 }
 
+#[derive(Clone)]
 pub struct Evidence {
     model: Arc<Model>,
     pub letterbox: Letterbox,
@@ -33,6 +34,15 @@ pub struct Evidence {
 impl Evidence {
     pub fn new(model: Arc<Model>, outputs: &[Outputs], letterbox: Letterbox) -> Self {
         Self { model, letterbox, logits: outputs.iter().map(|level| level.classes.clone()).collect() }
+    }
+
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// Each prototype's whole map of response plus bias in turn, with the background's last.
+    pub fn logits(&self, level: usize) -> &[f32] {
+        &self.logits[level]
     }
 
     pub fn classes(&self) -> &[String] {
@@ -57,9 +67,18 @@ impl Evidence {
 
     /// sigmoid(prototype · feature): the class's logit without its bias.
     fn response(&self, level: usize, class: usize, cell: usize) -> f32 {
+        sigmoid(self.product(level, class, cell))
+    }
+
+    fn product(&self, level: usize, class: usize, cell: usize) -> f32 {
         let biases = &self.model.metadata.levels[level].biases;
         let cells = self.logits[level].len() / biases.len();
-        sigmoid(self.logits[level][class * cells + cell] - biases[class])
+        self.logits[level][class * cells + cell] - biases[class]
+    }
+
+    /// prototype · feature and the bias, whose sum is the logit of the box's score.
+    pub fn terms(&self, &Detection { level, class, cell, .. }: &Detection) -> (f32, f32) {
+        (self.product(level, class, cell), self.model.metadata.levels[level].biases[class])
     }
 
     pub fn explain(&self, detection: &Detection) -> Explanation {

@@ -36,16 +36,17 @@ impl Scene {
             classes,
             input: INPUT,
             precision: "fp32".into(),
+            quantised: None,
             enhanced: false,
             min_score,
             levels,
         };
         let (outputs, letterbox) = ([self.0], Letterbox::new(Size::new(128, 96), INPUT));
-        let found = detections(&metadata, &outputs, &letterbox, min_score);
+        let found = detections(&metadata, &outputs, &letterbox, &[min_score; 2]);
         (
             found,
             Evidence::new(
-                Arc::new(Model { metadata, onnx: Vec::new().into(), origin: String::new() }),
+                Arc::new(Model { metadata, onnx: Vec::new().into(), sha256: String::new(), origin: String::new() }),
                 &outputs,
                 letterbox,
             ),
@@ -61,7 +62,7 @@ fn a_cell_gives_its_box_in_source_pixels_and_its_evidence() {
     let (found, evidence) = scene.decode(0.25);
     assert_eq!(
         found,
-        [Detection { class: 0, score: sigmoid(1.0), rect: Rect::new(46.0, 30.0, 66.0, 50.0), level: 0, cell: 27 }]
+        [Detection { class: 0, score: sigmoid(1.0), rect: Rect::new(46.0, 30.0, 66.0, 50.0), level: 0, cell: 27, track: None }]
     );
     let why = evidence.explain(&found[0]);
     assert_eq!((why.prototype, why.background, why.runner_up), (sigmoid(3.0), sigmoid(-1.0), Some((1, 0.5))));

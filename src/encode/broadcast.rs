@@ -2,7 +2,7 @@
 //! that a stalled viewer harms only itself.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
@@ -10,6 +10,7 @@ use anyhow::Result;
 use gstreamer::{self as gst, prelude::*};
 use gstreamer_app::{AppSink, AppSinkCallbacks, AppSrc};
 use gstreamer_video::UpstreamForceKeyUnitEvent;
+use parking_lot::Mutex;
 
 use super::{Encoder, Purpose};
 use crate::overlay::Canvas;
@@ -35,31 +36,27 @@ impl Viewer {
 pub struct Audience(Arc<Mutex<Vec<Viewer>>>);
 
 impl Audience {
-    fn viewers(&self) -> MutexGuard<'_, Vec<Viewer>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.viewers().is_empty()
+    pub fn count(&self) -> usize {
+        self.0.lock().len()
     }
 
     pub(super) fn join(&self, queue: &AppSrc) {
-        self.viewers().push(Viewer { queue: queue.clone(), in_step: false });
+        self.0.lock().push(Viewer { queue: queue.clone(), in_step: false });
     }
 
     pub(super) fn leave(&self, queue: &AppSrc) {
-        self.viewers().retain(|viewer| viewer.queue != *queue);
+        self.0.lock().retain(|viewer| viewer.queue != *queue);
     }
 
     fn wants_key_frame(&self) -> bool {
-        self.viewers()
+        self.0.lock()
             .iter()
             .any(|viewer| !viewer.in_step && viewer.has_room() && viewer.queue.current_running_time().is_some())
     }
 
     fn deliver(&self, frame: &gst::BufferRef) {
         let is_key = !frame.flags().contains(gst::BufferFlags::DELTA_UNIT);
-        for viewer in self.viewers().iter_mut() {
+        for viewer in self.0.lock().iter_mut() {
             let now = viewer.queue.current_running_time();
             viewer.in_step = (viewer.in_step || is_key) && viewer.has_room() && now.is_some();
             if viewer.in_step {
@@ -119,8 +116,9 @@ impl Broadcast {
         }
         if self.frames > 0 && self.audience.wants_key_frame() {
             output.send_event(UpstreamForceKeyUnitEvent::builder().all_headers(true).build());
+            crate::jetson::force_key_frame(&encoder.pipeline);
         }
         self.frames = self.frames.wrapping_add(1);
-        encoder.push(canvas, NOMINAL_FRAME * self.frames, NOMINAL_FRAME)
+        encoder.push(canvas.buffer, NOMINAL_FRAME * self.frames, NOMINAL_FRAME)
     }
 }

@@ -1,48 +1,50 @@
 //! The RTSP server, over TCP and UDP.
 
-use std::{net::SocketAddr, path::Path, thread, time::Duration};
+use std::{net::SocketAddr, sync::Arc, thread, time::Duration};
 
 use anyhow::{Result, anyhow};
 use gstreamer::{self as gst, glib};
 use gstreamer_app::AppSrc;
-use gstreamer_rtsp::{RTSPAuthMethod, RTSPLowerTrans};
+use gstreamer_rtsp::{RTSPAuthMethod, RTSPLowerTrans, RTSPStatusCode};
 use gstreamer_rtsp_server::{self as rtsp, RTSPAuth, RTSPMediaFactory, RTSPServer, RTSPToken, prelude::*};
 
-use super::{Audience, Broadcast, password};
-use crate::gst::Pipeline;
+use parking_lot::Mutex;
 
-pub const USER: &str = "viewer";
-const MAX_VIEWERS: u32 = 32;
+use super::{Audience, Broadcast};
+use crate::{escape::path_part, gst::Pipeline, password::USER};
+
+pub const MAX_VIEWERS: u32 = 32;
 const VIEWER_PIPELINE: &str = "appsrc name=encoded is-live=true format=time \
     caps=video/x-h264,stream-format=byte-stream,alignment=au ! h264parse ! rtph264pay name=pay0 pt=96 config-interval=-1";
 
+/// Answers viewers until it is dropped.
 pub struct Server {
     server: RTSPServer,
     address: SocketAddr,
-    context: glib::MainContext,
+    audiences: Arc<Mutex<Vec<Audience>>>,
+    listener: glib::Source,
+    main_loop: glib::MainLoop,
+    thread: Option<thread::JoinHandle<()>>,
 }
 
 impl Server {
-    /// Listens on `address`. Anywhere but on loopback there is always a password.
-    pub fn bind(mut address: SocketAddr, password: Option<&str>, state_dir: &Path) -> Result<Self> {
-        super::check_available()?;
+    pub fn bind(mut address: SocketAddr, password: Option<&str>) -> Result<Self> {
+        super::encoder_name()?;
         Pipeline::parse(VIEWER_PIPELINE)?;
         let server = RTSPServer::new();
         server.set_address(&address.ip().to_string());
         server.set_service(&address.port().to_string());
-        let source = server.create_source(None::<&rtsp::gio::Cancellable>).map_err(|error| {
+        let listener = server.create_source(None::<&rtsp::gio::Cancellable>).map_err(|error| {
             let reason = error.message().rsplit(": ").next().unwrap_or_default();
             anyhow!("cannot serve RTSP on {address}: {reason}; choose another address with --rtsp, or --rtsp off")
         })?;
         address.set_port(server.bound_port().try_into()?);
-        match password {
-            Some(password) => require(&server, password),
-            None if !address.ip().is_loopback() => require(&server, &password::stored(state_dir)?),
-            None => {}
-        }
+        password.inspect(|password| require(&server, password));
+        let audiences = Arc::default();
+        turn_away_when_full(&server, Arc::clone(&audiences));
 
         let context = glib::MainContext::new();
-        source.attach(Some(&context));
+        listener.attach(Some(&context));
         // A thread for each viewer, so that one waiting for its first frame holds up no other.
         server.thread_pool().inspect(|threads| threads.set_max_threads(MAX_VIEWERS as i32));
         if let Some(sessions) = server.session_pool() {
@@ -55,7 +57,7 @@ impl Server {
             glib::timeout_source_new(Duration::from_secs(2), None, glib::Priority::DEFAULT, clean_up)
                 .attach(Some(&context));
         }
-        Ok(Self { server, address, context })
+        Ok(Self { server, address, audiences, listener, main_loop: glib::MainLoop::new(Some(&context), false), thread: None })
     }
 
     /// Serves a camera at `/name`.
@@ -66,6 +68,7 @@ impl Server {
         let role = gst::Structure::builder(USER).field(rtsp::RTSP_PERM_MEDIA_FACTORY_ACCESS, true);
         factory.add_role_from_structure(&role.field(rtsp::RTSP_PERM_MEDIA_FACTORY_CONSTRUCT, true).build());
         let audience = Audience::default();
+        self.audiences.lock().push(audience.clone());
         let broadcast = Broadcast::new(audience.clone());
         factory.connect_media_configure(move |_, media| {
             let queue = media.element().downcast::<gst::Bin>().ok().and_then(|bin| bin.by_name("encoded"));
@@ -75,22 +78,53 @@ impl Server {
                 media.connect_unprepared(move |_| audience.leave(&queue));
             }
         });
-        self.server.mount_points().inspect(|mounts| mounts.add_factory(&format!("/{name}"), factory));
+        self.server.mount_points().inspect(|mounts| mounts.add_factory(&format!("/{}", path_part(name)), factory));
         broadcast
     }
 
     pub fn url(&self, name: &str) -> String {
-        format!("rtsp://{}/{name}", self.address)
+        format!("rtsp://{}/{}", self.address, path_part(name))
     }
 
-    /// Answers viewers until the process ends.
-    pub fn serve(self) -> Result<()> {
-        thread::Builder::new().name("rtsp".into()).spawn(move || {
-            let _server = self.server;
-            glib::MainLoop::new(Some(&self.context), false).run();
-        })?;
+    pub fn serve(&mut self) -> Result<()> {
+        let main_loop = self.main_loop.clone();
+        self.thread = Some(thread::Builder::new().name("rtsp".into()).spawn(move || main_loop.run())?);
         Ok(())
     }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.listener.destroy();
+        // From inside the loop, as a loop that has not started yet would miss being told to quit.
+        let main_loop = self.main_loop.clone();
+        let quit = move || {
+            main_loop.quit();
+            glib::ControlFlow::Break
+        };
+        glib::idle_source_new(None, glib::Priority::HIGH, quit).attach(Some(&self.main_loop.context()));
+        self.thread.take().map(thread::JoinHandle::join);
+        // A stalled viewer can make this wait, and must not hold up a shutdown.
+        let (viewers, sessions) = (self.server.client_filter(None), self.server.session_pool());
+        thread::spawn(move || {
+            viewers.iter().for_each(RTSPClientExt::close);
+            sessions.map(|sessions| sessions.filter(Some(&mut |_, _| rtsp::RTSPFilterResult::Remove)))
+        });
+    }
+}
+
+/// At its first request, before any work is done for it.
+fn turn_away_when_full(server: &RTSPServer, audiences: Arc<Mutex<Vec<Audience>>>) {
+    server.connect_client_connected(move |_, client| {
+        let audiences = audiences.clone();
+        client.connect_pre_describe_request(move |_, _| {
+            if audiences.lock().iter().map(Audience::count).sum::<usize>() < MAX_VIEWERS as usize {
+                return RTSPStatusCode::Ok;
+            }
+            log::warn!("turned a viewer away: the limit is {MAX_VIEWERS}");
+            RTSPStatusCode::ServiceUnavailable
+        });
+    });
 }
 
 /// Digest only, so that the password never crosses the network.

@@ -11,10 +11,11 @@ use crate::{
     decode::{Detection, Evidence},
     detector::Findings,
     infer::Provider,
+    track::Change,
 };
 
 /// What every line says about the device and what runs on it.
-#[derive(Clone, Serialize)]
+#[derive(Clone, PartialEq, Serialize)]
 pub struct Identity {
     pub device: String,
     pub model: String,
@@ -64,6 +65,8 @@ struct Found<'a> {
     score: Rounded<100_000>,
     #[serde(rename = "box")]
     rect: [Rounded<100>; 4],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    track: Option<u64>,
     explanation: Why<'a>,
 }
 
@@ -105,7 +108,7 @@ impl<'a> Found<'a> {
             focus: Rounded(explanation.focus),
         };
         let rect = <[f32; 4]>::from(detection.rect).map(Rounded);
-        Self { class: &classes[detection.class], score: Rounded(detection.score), rect, explanation }
+        Self { class: &classes[detection.class], score: Rounded(detection.score), rect, track: detection.track, explanation }
     }
 }
 
@@ -131,8 +134,22 @@ impl Identity {
     }
 
     /// The line for a camera that cannot see. It has no `detections`: an empty list means an empty road.
-    pub fn lost_line(&self, camera: &str, reason: &str) -> String {
-        self.line(Origin::Camera(camera), Moment::now(), Blind { status: "lost", reason })
+    pub fn status_line(&self, camera: &str, status: &str, reason: &str) -> String {
+        self.line(Origin::Camera(camera), Moment::now(), Blind { status, reason })
+    }
+
+    pub fn track_line(&self, camera: &str, moment: Moment, change: &Change) -> String {
+        self.line(Origin::Camera(camera), moment, change)
+    }
+
+    /// The overlay's strip: whatever is known of time and rate, then the model and provider.
+    pub fn strip(&self, time: Option<String>, rate: Option<f32>) -> String {
+        let facts = [time, rate.map(|rate| format!("{rate:.0} fps")), Some(self.model.clone()), Some(self.provider.to_string())];
+        facts.into_iter().flatten().collect::<Vec<_>>().join("  ")
+    }
+
+    pub fn live_strip(&self, camera: &str, moment: Moment, rate: Option<f32>) -> String {
+        self.strip(Some(format!("{camera}  {}", moment.wall.strftime("%F %T UTC"))), rate)
     }
 
     fn line(&self, origin: Origin, moment: Moment, body: impl Serialize) -> String {

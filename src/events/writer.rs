@@ -2,10 +2,10 @@
 //! cannot stall detection.
 
 use std::{
-    fs::{File, OpenOptions},
+    fs::{self, File, OpenOptions},
     io::{self, ErrorKind, Write},
     os::{fd::AsFd, unix::fs::FileExt},
-    path::Path,
+    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -14,37 +14,56 @@ use std::{
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Sender, TrySendError, bounded};
+use prometheus::IntCounter;
 
 /// About half a minute of one camera.
 const QUEUED_LINES: usize = 1024;
+const OLDER_FILES_KEPT: usize = 4;
 
 #[derive(Clone)]
 pub struct Writer {
-    lines: Sender<String>,
-    dropped: Arc<AtomicU64>,
+    lines: Sender<Arc<str>>,
+    dropped: Dropped,
+}
+
+#[derive(Clone)]
+struct Dropped {
+    lately: Arc<AtomicU64>,
+    ever: IntCounter,
 }
 
 impl Writer {
     /// Appends to a file, or writes to stdout for `-`. Also returns the work for that thread. It
     /// ends when every clone is dropped and the queue is written, or when a pipe's reader has gone,
     /// after calling `on_closed`.
-    pub fn open<F: FnOnce()>(path: &Path, on_closed: F) -> Result<(Self, impl FnOnce() -> Result<()> + use<F>)> {
-        let (mut file, mut mid_line) =
-            open(path).with_context(|| format!("cannot write events to {}", path.display()))?;
-        let (lines, queue) = bounded::<String>(QUEUED_LINES);
-        let dropped = Arc::new(AtomicU64::new(0));
+    pub fn open<F: FnOnce()>(
+        path: &Path,
+        rotate_at: Option<u64>,
+        dropped: IntCounter,
+        on_closed: F,
+    ) -> Result<(Self, impl FnOnce() -> Result<()> + use<F>)> {
+        let mut log = Log { path: path.into(), rotate_at, open: None };
+        match log.file() {
+            // The disk's trouble may pass; a wrong path will not.
+            Err(error) if !matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::ReadOnlyFilesystem | ErrorKind::QuotaExceeded) => {
+                return Err(error).with_context(|| format!("cannot write events to {}", path.display()));
+            }
+            _ => {}
+        }
+        let (lines, queue) = bounded::<Arc<str>>(QUEUED_LINES);
+        let dropped = Dropped { lately: Arc::default(), ever: dropped };
         let writer = Self { lines, dropped: dropped.clone() };
         let work = move || {
             for line in &queue {
-                match write_line(&mut file, &line, &mut mid_line) {
+                match log.write(&line) {
                     Err(error) if error.kind() == ErrorKind::BrokenPipe => {
                         on_closed();
                         break;
                     }
-                    Err(error) => count_dropped(&dropped, &error),
-                    Ok(()) if queue.is_empty() => match dropped.swap(0, Ordering::Relaxed) {
+                    Err(error) => dropped.count(&error),
+                    Ok(()) if queue.is_empty() => match dropped.lately.swap(0, Ordering::Relaxed) {
                         0 => {}
-                        count => log::warn!("events are written again; {count} were dropped"),
+                        _ => log::warn!("events are written again"),
                     },
                     Ok(()) => {}
                 }
@@ -54,20 +73,66 @@ impl Writer {
         Ok((writer, work))
     }
 
-    pub fn send(&self, line: String) {
+    pub fn send(&self, line: Arc<str>) {
         if let Err(TrySendError::Full(_)) = self.lines.try_send(line) {
-            count_dropped(&self.dropped, &"their reader is too slow");
+            self.dropped.count(&"their reader is too slow");
         }
     }
 }
 
-fn count_dropped(dropped: &AtomicU64, reason: &dyn std::fmt::Display) {
-    if dropped.fetch_add(1, Ordering::Relaxed) == 0 {
-        log::warn!("dropping events: {reason}; detection goes on");
+impl Dropped {
+    fn count(&self, reason: &dyn std::fmt::Display) {
+        self.ever.inc();
+        if self.lately.fetch_add(1, Ordering::Relaxed) == 0 {
+            log::warn!("dropping events: {reason}; detection goes on");
+        }
     }
 }
 
-/// Also says whether the file ends in mid-line, as a power cut can leave it.
+struct Log {
+    path: PathBuf,
+    rotate_at: Option<u64>,
+    /// With whether it ends in mid-line, as a power cut or a full disk can leave it.
+    open: Option<(File, bool)>,
+}
+
+impl Log {
+    fn file(&mut self) -> io::Result<&mut (File, bool)> {
+        let open = self.open.take().map_or_else(|| open(&self.path), Ok)?;
+        Ok(self.open.insert(open))
+    }
+
+    /// A torn line is ended first, so that it spoils only itself.
+    fn write(&mut self, line: &str) -> io::Result<()> {
+        if let Some(limit) = self.rotate_at.filter(|_| self.path != Path::new("-")) {
+            let length = self.file()?.0.metadata()?.len();
+            // A link, such as /dev/stdout, is not this program's to rename.
+            if length > 0 && length + line.len() as u64 > limit && !self.path.is_symlink() {
+                self.rotate()?;
+            }
+        }
+        let (out, mid_line) = self.file()?;
+        if *mid_line {
+            out.write_all(b"\n")?;
+            *mid_line = false;
+        }
+        let written = out.write(line.as_bytes())?;
+        *mid_line = true;
+        out.write_all(&line.as_bytes()[written..])?;
+        *mid_line = false;
+        Ok(())
+    }
+
+    fn rotate(&mut self) -> io::Result<()> {
+        let aged = |age: usize| if age == 0 { self.path.clone() } else { self.path.with_added_extension(age.to_string()) };
+        // Only up to the first gap, so that a rotation that keeps failing loses no more files.
+        let gap = (0..OLDER_FILES_KEPT).find(|&age| !aged(age).exists()).unwrap_or(OLDER_FILES_KEPT);
+        (0..gap).rev().try_for_each(|age| fs::rename(aged(age), aged(age + 1)))?;
+        self.open = None;
+        Ok(())
+    }
+}
+
 fn open(path: &Path) -> io::Result<(File, bool)> {
     if path == Path::new("-") {
         return Ok((io::stdout().as_fd().try_clone_to_owned()?.into(), false));
@@ -80,15 +145,16 @@ fn open(path: &Path) -> io::Result<(File, bool)> {
     Ok((file, last != *b"\n"))
 }
 
-/// A torn line is ended first, so that it spoils only itself.
-fn write_line(out: &mut impl Write, line: &str, mid_line: &mut bool) -> io::Result<()> {
-    if *mid_line {
-        out.write_all(b"\n")?;
-        *mid_line = false;
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_file_moves_aside_whole_and_only_four_older_ones_are_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut log = Log { path: folder.path().join("e.jsonl"), rotate_at: Some(7), open: None };
+        (10..23).for_each(|line| log.write(&format!("{line}\n")).unwrap());
+        let read = |suffix| fs::read_to_string(folder.path().join(format!("e.jsonl{suffix}"))).unwrap_or_default();
+        assert_eq!(["", ".1", ".4", ".5"].map(read), ["22\n", "20\n21\n", "14\n15\n", ""]);
     }
-    let written = out.write(line.as_bytes())?;
-    *mid_line = true;
-    out.write_all(&line.as_bytes()[written..])?;
-    *mid_line = false;
-    Ok(())
 }

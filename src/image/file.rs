@@ -20,12 +20,12 @@ pub const VIDEO_EXTENSIONS: [&str; 15] =
 
 /// Reads a JPEG, PNG or WebP file, whatever its name, turned the way a viewer shows it.
 pub fn read(path: &Path) -> Result<RgbImage> {
-    decode(path).with_context(|| format!("cannot read the picture {}", path.display()))
+    read_limited(path, MAX_FILE_BYTES).and_then(decode).with_context(|| format!("cannot read the picture {}", path.display()))
 }
 
 /// The size at which a picture is stored, and how a viewer turns it.
 pub fn header(path: &Path) -> Result<(Size, Orientation)> {
-    open(path).map(|(_, size, orientation)| (size, orientation))
+    open(read_limited(path, MAX_FILE_BYTES)?).map(|(_, size, orientation)| (size, orientation))
 }
 
 pub fn first_bytes(path: &Path, most: u64) -> io::Result<Vec<u8>> {
@@ -34,8 +34,7 @@ pub fn first_bytes(path: &Path, most: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn open(path: &Path) -> Result<(impl ImageDecoder + use<>, Size, Orientation)> {
-    let bytes = read_limited(path, MAX_FILE_BYTES)?;
+fn open(bytes: Vec<u8>) -> Result<(impl ImageDecoder, Size, Orientation)> {
     let format = image::guess_format(&bytes).ok().context("it is not a JPEG, PNG or WebP picture")?;
     ensure!(format != ImageFormat::Jpeg || is_whole_jpeg(&bytes), "the file is cut short");
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
@@ -48,8 +47,9 @@ fn open(path: &Path) -> Result<(impl ImageDecoder + use<>, Size, Orientation)> {
     Ok((decoder, size, orientation))
 }
 
-fn decode(path: &Path) -> Result<RgbImage> {
-    let (decoder, _, orientation) = open(path)?;
+/// As [`read`], from a file's bytes.
+pub fn decode(bytes: Vec<u8>) -> Result<RgbImage> {
+    let (decoder, _, orientation) = open(bytes)?;
     let mut picture = DynamicImage::from_decoder(decoder)?;
     picture.apply_orientation(orientation);
     Ok(flatten(picture))

@@ -2,10 +2,12 @@
 
 mod colour;
 pub mod file;
+mod repack;
 
 use anyhow::{Result, ensure};
 
 pub use colour::{Affine, Colour, YuvMatrix};
+pub use repack::{Turn, repack};
 
 use crate::geometry::Size;
 
@@ -17,6 +19,8 @@ pub const MAX_PIXELS: usize = 250_000_000;
 pub enum Layout {
     /// Three planes, the last two halved both ways.
     I420,
+    /// Three planes, the last two halved across.
+    I422,
     /// Three full planes.
     Planar,
     Nv12,
@@ -60,6 +64,7 @@ impl Layout {
         const QUARTER: (usize, usize) = (2, 2);
         match self {
             Self::I420 => [(0, 0, 1, FULL), (1, 0, 1, QUARTER), (2, 0, 1, QUARTER)],
+            Self::I422 => [(0, 0, 1, FULL), (1, 0, 1, HALF), (2, 0, 1, HALF)],
             Self::Planar => [(0, 0, 1, FULL), (1, 0, 1, FULL), (2, 0, 1, FULL)],
             Self::Nv12 => [(0, 0, 1, FULL), (1, 0, 2, QUARTER), (1, 1, 2, QUARTER)],
             Self::Yuyv => [(0, 0, 2, FULL), (0, 1, 4, HALF), (0, 3, 4, HALF)],
@@ -94,6 +99,7 @@ impl Format {
     pub fn contiguous(size: Size, layout: Layout, colour: Colour, stride: usize) -> Self {
         let (chroma_stride, chroma_rows) = match layout {
             Layout::I420 => (stride.div_ceil(2), size.height.div_ceil(2)),
+            Layout::I422 => (stride.div_ceil(2), size.height),
             _ => (stride, size.height),
         };
         let second = stride * size.height;

@@ -1,68 +1,76 @@
 //! Runs a model's graph. Tensors go in and come out; boxes are `decode`'s business.
 
+mod binding;
+pub mod cache;
 mod provider;
 pub mod runtime;
 
 use std::{path::PathBuf, sync::Arc};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use ort::{session::builder::GraphOptimizationLevel, value::TensorRef};
+use anyhow::{Result, anyhow, ensure};
+use ort::session::builder::GraphOptimizationLevel;
+use parking_lot::Mutex;
+use serde::Deserialize;
 
 pub use provider::Provider;
 
+use self::binding::Binding;
 use crate::{
-    model::{
-        Model, Outputs,
-        metadata::{ENHANCED_NAME, INPUT_NAME, output_names},
-    },
+    model::{Model, Outputs},
     prepare::PADDING,
 };
+
+/// Runs on the GPU take turns: one thread's run would spoil another's capture of a CUDA graph.
+static GPU: Mutex<()> = Mutex::new(());
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    /// The fastest on this device, of those that keep the model's accuracy
+    #[default]
+    Auto,
+    Fp32,
+    Int8,
+}
 
 #[derive(Clone)]
 pub struct Options {
     pub provider: Provider,
+    pub precision: Precision,
     /// Threads for one inference on the CPU.
     pub threads: usize,
-    /// Where TensorRT may keep its engines.
+    /// Where the [`cache`] is.
     pub state_dir: Option<PathBuf>,
 }
 
 impl Options {
-    pub const ONE_CORE: Self = Self { provider: Provider::Cpu, threads: 1, state_dir: None };
+    pub const ONE_CORE: Self =
+        Self { provider: Provider::Cpu, precision: Precision::Fp32, threads: 1, state_dir: None };
 }
 
 pub struct Session {
+    binding: Binding,
     session: ort::session::Session,
     model: Arc<Model>,
-    provider: Provider,
+    on_gpu: bool,
     outputs: Vec<Outputs>,
 }
 
 impl Session {
-    /// [`runtime::load`] must have succeeded. A provider asked for by name has no fallback.
+    /// [`runtime::load`] must have succeeded.
     pub fn open(model: &Arc<Model>, options: &Options) -> Result<Self> {
-        let mut provider = options.provider;
-        if provider == Provider::Auto {
-            for faster in [Provider::Tensorrt, Provider::Cuda] {
-                match Self::open_with(model, faster, options) {
-                    Ok(session) => return Ok(session),
-                    Err(error) => log::info!("not using {faster}: {error:#}"),
-                }
+        // Only TensorRT keeps one CUDA graph for all threads, and only if it runs every node.
+        if options.provider == Provider::Tensorrt {
+            match Self::open_with(model, options, true) {
+                Ok(session) => return Ok(session),
+                Err(error) => log::info!("trying TensorRT without a CUDA graph: {error:#}"),
             }
-            provider = Provider::Cpu;
         }
-        Self::open_with(model, provider, options).with_context(|| match provider {
-            Provider::Cpu => {
-                format!("cannot run the model {}; export it again with `hiproto-export onnx`", model.origin)
-            }
-            _ => format!(
-                "cannot use the {provider} provider; install a GPU build of ONNX Runtime, or use --provider auto"
-            ),
-        })
+        Self::open_with(model, options, false)
     }
 
-    fn open_with(model: &Arc<Model>, provider: Provider, options: &Options) -> Result<Self> {
-        let providers = provider.dispatch(model, options.state_dir.as_deref())?;
+    fn open_with(model: &Arc<Model>, options: &Options, cuda_graph: bool) -> Result<Self> {
+        let providers = provider::dispatch(model, options, cuda_graph);
         let environment = runtime::environment()?;
         let build = || -> ort::Result<_> {
             ort::session::Session::builder(environment)?
@@ -74,11 +82,12 @@ impl Session {
                 .commit_from_memory(&model.onnx)
         };
         let session = build().map_err(|error| anyhow!("{}", error.message().trim()))?;
+        let on_gpu = matches!(options.provider, Provider::Tensorrt | Provider::Cuda);
+        let binding = Binding::new(&session, &model.metadata, on_gpu)?;
         let outputs = vec![Outputs::default(); model.metadata.levels.len()];
-        let mut session = Self { session, model: model.clone(), provider, outputs };
-        // A trial run, so that a graph that does not fit its metadata fails here and not on the road.
-        let input = vec![PADDING; 3 * model.metadata.input.area()];
-        session.run(&input, model.metadata.enhanced.then_some(&mut Vec::new()))?;
+        let mut session = Self { binding, session, model: model.clone(), on_gpu, outputs };
+        // So that a graph that does not fit its metadata fails here and not on the road.
+        session.run_blank()?;
         Ok(session)
     }
 
@@ -86,46 +95,28 @@ impl Session {
         &self.model
     }
 
-    pub fn provider(&self) -> Provider {
-        self.provider
+    pub fn run_blank(&mut self) -> Result<()> {
+        self.run(&vec![PADDING; 3 * self.model.metadata.input.area()]).map(drop)
     }
 
-    pub fn precision(&self) -> &str {
-        if self.provider == Provider::Tensorrt { "fp16" } else { &self.model.metadata.precision }
-    }
-
-    /// `input` is planar RGB of the model's input size. Returns each level's outputs, and fills
-    /// `enhanced` with the enhancer's picture.
-    pub fn run(&mut self, input: &[u8], enhanced: Option<&mut Vec<u8>>) -> Result<&[Outputs]> {
-        let metadata = &self.model.metadata;
-        let input = TensorRef::from_array_view(([1, 3, metadata.input.height, metadata.input.width], input))?;
-        let results = self.session.run(ort::inputs![INPUT_NAME => input])?;
-        for (index, (level, outputs)) in metadata.levels.iter().zip(&mut self.outputs).enumerate() {
-            let grid = level.scale.grid(metadata.input);
-            let wanted = [(&mut outputs.classes, level.biases.len()), (&mut outputs.boxes, 4 * level.scale.bins())];
-            for (name, (buffer, channels)) in output_names(index).into_iter().zip(wanted) {
-                let result = results.get(&name).with_context(|| format!("the graph has no output `{name}`"))?;
-                let (shape, values) = result.try_extract_tensor::<f32>()?;
-                let expected = [1, channels, grid.height, grid.width].map(|side| side as i64);
-                ensure!(**shape == expected, "the output `{name}` has the shape {shape}, not {expected:?}");
+    /// `input` is planar RGB of the model's input size. Returns each level's outputs.
+    pub fn run(&mut self, input: &[u8]) -> Result<&[Outputs]> {
+        let turn = self.on_gpu.then(|| GPU.lock());
+        self.binding.run(&mut self.session, input)?;
+        drop(turn);
+        for (ports, Outputs { classes, boxes }) in self.binding.levels.iter().zip(&mut self.outputs) {
+            for (port, buffer) in ports.iter().zip([classes, boxes]) {
                 // NaN fails every threshold, and would pass for an empty road.
-                ensure!(
-                    values.iter().fold(true, |finite, value| finite & value.is_finite()),
-                    "the output `{name}` is not finite"
-                );
-                buffer.clear();
-                buffer.extend_from_slice(values);
+                let is_finite = port.values().iter().fold(true, |finite, value| finite & value.is_finite());
+                ensure!(is_finite, "the output `{}` is not finite", port.name());
+                port.values().clone_into(buffer);
             }
         }
-        if let Some(enhanced) = enhanced {
-            let result =
-                results.get(ENHANCED_NAME).with_context(|| format!("the graph has no output `{ENHANCED_NAME}`"))?;
-            result.try_extract_tensor::<u8>()?.1.clone_into(enhanced);
-            ensure!(
-                enhanced.len() == 3 * metadata.input.area(),
-                "the output `{ENHANCED_NAME}` is not of the input's size"
-            );
-        }
         Ok(&self.outputs)
+    }
+
+    /// What the enhancer made of the last input, if the graph has one.
+    pub fn enhanced(&self) -> Option<&[u8]> {
+        self.binding.enhanced.as_ref().map(|port| port.values())
     }
 }

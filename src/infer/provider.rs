@@ -1,12 +1,12 @@
 //! ONNX Runtime's execution providers, and their settings.
 
-use std::{fmt, fs, path::Path};
+use std::fmt;
 
 use anyhow::{Result, ensure};
 use ort::ep::{self, ExecutionProvider, ExecutionProviderDispatch};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
+use super::{Options, Precision, cache};
 use crate::model::Model;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -27,32 +27,47 @@ impl fmt::Display for Provider {
 }
 
 impl Provider {
-    /// What to register for this provider, in order. ONNX Runtime adds the CPU itself.
-    pub(super) fn dispatch(self, model: &Model, state_dir: Option<&Path>) -> Result<Vec<ExecutionProviderDispatch>> {
-        const ABSENT: &str = "this ONNX Runtime was built without it";
-        // Without `error_on_failure`, a provider that does not load leaves the work to the CPU in silence.
-        let cuda = ep::CUDA::default();
-        Ok(match self {
-            Self::Auto | Self::Cpu => Vec::new(),
-            Self::Cuda => {
-                ensure!(ep::CUDA::is_available()?, ABSENT);
-                vec![cuda.build().error_on_failure()]
-            }
-            Self::Tensorrt => {
-                let mut tensorrt = ep::TensorRT::default().with_fp16(true);
-                ensure!(ep::TensorRT::is_available()?, ABSENT);
-                if let Some(state_dir) = state_dir {
-                    // The runtime's own cache key leaves out the weights, so a new model would get an old engine.
-                    let key = Sha256::new().chain_update(&model.onnx).chain_update(ort::info()).finalize();
-                    let cache = state_dir.join("engines").join(&format!("{key:x}")[..32]);
-                    match fs::create_dir_all(&cache) {
-                        Ok(()) => tensorrt = tensorrt.with_engine_cache(true).with_engine_cache_path(cache.display()),
-                        Err(error) => log::warn!("cannot keep TensorRT's engine in {}: {error}", cache.display()),
-                    }
+    /// Those that this setting allows, fastest first.
+    pub fn candidates(self) -> Vec<Self> {
+        if self == Self::Auto { vec![Self::Tensorrt, Self::Cuda, Self::Cpu] } else { vec![self] }
+    }
+
+    pub fn check_built_in(self) -> Result<()> {
+        let is_built_in = match self {
+            Self::Auto | Self::Cpu => true,
+            Self::Cuda => ep::CUDA::is_available()?,
+            Self::Tensorrt => ep::TensorRT::is_available()?,
+        };
+        ensure!(is_built_in, "this ONNX Runtime was built without it");
+        Ok(())
+    }
+}
+
+/// What to register, in order. ONNX Runtime adds the CPU itself.
+pub(super) fn dispatch(model: &Model, options: &Options, cuda_graph: bool) -> Vec<ExecutionProviderDispatch> {
+    // Without `error_on_failure`, a provider that does not load leaves the work to the CPU in silence.
+    let cuda = || {
+        let cuda = ep::CUDA::default().with_conv_algorithm_search(ep::cuda::ConvAlgorithmSearch::Heuristic);
+        cuda.build().error_on_failure()
+    };
+    match options.provider {
+        Provider::Auto | Provider::Cpu => Vec::new(),
+        Provider::Cuda => vec![cuda()],
+        Provider::Tensorrt => {
+            let mut tensorrt = ep::TensorRT::default()
+                .with_fp16(options.precision != Precision::Fp32)
+                .with_int8(model.metadata.quantised.is_some())
+                .with_cuda_graph(cuda_graph);
+            match options.state_dir.as_ref().map(|state_dir| cache::folder(state_dir, model)) {
+                Some(Ok(folder)) => {
+                    tensorrt = tensorrt.with_engine_cache(true).with_engine_cache_path(folder.display());
+                    tensorrt = tensorrt.with_timing_cache(true).with_timing_cache_path(folder.display());
                 }
-                log::info!("starting TensorRT; a model's first start builds its engine, which can take minutes");
-                vec![tensorrt.build().error_on_failure(), cuda.build().error_on_failure()]
+                Some(Err(error)) => log::warn!("cannot keep TensorRT's engine: {error:#}"),
+                None => {}
             }
-        })
+            log::info!("starting TensorRT; a model's first start builds its engine, which can take minutes");
+            vec![tensorrt.build().error_on_failure(), cuda()]
+        }
     }
 }

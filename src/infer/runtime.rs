@@ -15,10 +15,15 @@ use crate::files::cache_dir;
 const FIX: &str = "install it with `pip install onnxruntime` (on a Jetson, JetPack's onnxruntime-gpu), \
                    or name libonnxruntime.so with --onnxruntime";
 
-static ENVIRONMENT: OnceLock<Environment> = OnceLock::new();
+static LOADED: OnceLock<(Environment, PathBuf)> = OnceLock::new();
 
-pub(super) fn environment() -> Result<&'static Environment> {
-    ENVIRONMENT.get().context("ONNX Runtime is not loaded")
+pub fn environment() -> Result<&'static Environment> {
+    LOADED.get().map(|(environment, _)| environment).context("ONNX Runtime is not loaded")
+}
+
+/// The file that was loaded, if one was.
+pub fn library() -> Option<&'static Path> {
+    LOADED.get().map(|(_, library)| library.as_path())
 }
 
 /// Loads `configured`, else `$ORT_DYLIB_PATH`, else the best library installed.
@@ -49,16 +54,17 @@ fn open(library: &Path) -> Result<()> {
         Arc::new(|_: LogLevel, _: &str, _: &str, _: &str, message: &str| log::debug!("ONNX Runtime: {message}"));
     let environment = ort::init_from(&library)?.with_telemetry(false).with_logger(logger).build()?;
     environment.set_log_level(LogLevel::Warning);
-    ENVIRONMENT.get_or_init(|| environment);
     log::debug!("ONNX Runtime: {}", library.display());
+    LOADED.get_or_init(|| (environment, library));
     Ok(())
 }
 
-/// Libraries beside this program, where `make` and pip put them, and in the system's folders.
+/// Libraries beside this program, where its package, `make` and pip put them, and in the system's folders.
 fn installed() -> Vec<PathBuf> {
     let literal = |path: &Path| Pattern::escape(&path.to_string_lossy());
     let program = env::current_exe().ok();
     let mut folders: Vec<String> = program.as_deref().and_then(Path::parent).map(literal).into_iter().collect();
+    folders.extend(program.iter().flat_map(|program| program.ancestors().nth(2)).map(|prefix| literal(prefix) + "/lib/hiproto-edge"));
     let home = env::home_dir().unwrap_or_else(|| "/".into());
     folders.push(format!("{}/onnxruntime-*/onnxruntime/capi", literal(&cache_dir())));
 

@@ -19,12 +19,23 @@ pub struct Metadata {
     pub classes: Vec<String>,
     pub input: Size,
     pub precision: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quantised: Option<Quantised>,
     /// Whether the graph starts with the low-light enhancer, and also outputs its picture.
     #[serde(default)]
     pub enhanced: bool,
     /// The score below which boxes are dropped, unless the user says otherwise.
     pub min_score: f32,
     pub levels: Vec<Level>,
+}
+
+/// How an INT8 graph was made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Quantised {
+    /// The SHA-256 of the graph that it stands for.
+    pub from: String,
+    /// How much lower than that one it scored at export.
+    pub map50_lost: f64,
 }
 
 /// One level of the feature pyramid.

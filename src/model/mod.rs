@@ -1,21 +1,26 @@
-//! A model on disk: a folder with `detector.onnx` and perhaps `enhanced.onnx`, or one such file.
+//! A model on disk: a folder of graphs with a known picture, or one graph.
 
-mod graphs;
+mod bundle;
+mod known;
 pub mod metadata;
 
 use std::{borrow::Cow, path::Path};
 
 use anyhow::{Context, Result};
 
-pub use graphs::{Enhance, Graphs};
-pub use metadata::{Level, Metadata, Scale};
+pub use bundle::{Bundle, Enhance, Form, Graphs};
+pub use known::{KNOWN_DETECTIONS_FILE, KNOWN_PICTURE_FILE, Known, KnownBox};
+pub use metadata::{Level, Metadata, Quantised, Scale};
 
-use crate::files::read_limited;
+use crate::files::{read_limited, sha256};
 
 pub const DETECTOR_FILE: &str = "detector.onnx";
 pub const ENHANCED_FILE: &str = "enhanced.onnx";
 pub const CHECKPOINT_FILE: &str = "checkpoint.safetensors";
 pub const MAX_MODEL_BYTES: u64 = 1 << 30;
+
+/// A file's contents, read from disk or built into the program.
+pub type Bytes = Cow<'static, [u8]>;
 
 /// What a graph gives for one level, a whole map for each channel in turn.
 #[derive(Clone, Default)]
@@ -29,7 +34,8 @@ pub struct Outputs {
 /// One graph.
 pub struct Model {
     pub metadata: Metadata,
-    pub onnx: Cow<'static, [u8]>,
+    pub onnx: Bytes,
+    pub sha256: String,
     /// Where it came from, for messages.
     pub origin: String,
 }
@@ -37,13 +43,16 @@ pub struct Model {
 impl Model {
     pub fn open(path: &Path) -> Result<Self> {
         let file = if path.is_dir() { path.join(DETECTOR_FILE) } else { path.to_owned() };
-        let bytes = read_limited(&file, MAX_MODEL_BYTES)
-            .with_context(|| format!("cannot read the model {}", file.display()))?;
-        Self::from_onnx(bytes.into(), file.display().to_string())
+        Self::from_onnx(read(&file)?, file.display().to_string())
     }
 
-    pub fn from_onnx(onnx: Cow<'static, [u8]>, origin: String) -> Result<Self> {
+    pub fn from_onnx(onnx: Bytes, origin: String) -> Result<Self> {
         let metadata = Metadata::from_onnx(&onnx).with_context(|| format!("cannot use the model {origin}"))?;
-        Ok(Self { metadata, onnx, origin })
+        Ok(Self { metadata, sha256: sha256(&onnx), onnx, origin })
     }
+}
+
+/// Reads one of a model's files.
+pub fn read(file: &Path) -> Result<Bytes> {
+    Ok(read_limited(file, MAX_MODEL_BYTES).with_context(|| format!("cannot read the model {}", file.display()))?.into())
 }

@@ -78,19 +78,31 @@ impl Canvas {
         if change.is_none() && source.colour == self.format.colour && even == area.size {
             return self.copy(pixels, area);
         }
+        let size = if even == area.size { source.size } else { area.size };
+        let scaled = self.scaled(pixels, source.size.rect(), size, change, pool);
+        self.copy(scaled.pixels(), area);
+    }
+
+    /// As [`Self::paste`], for a `window` of the picture.
+    pub fn paste_part(&mut self, pixels: Pixels, window: Rect, area: Area, change: Option<Affine>, pool: &Pool) {
+        let scaled = self.scaled(pixels, window, area.size, change, pool);
+        self.copy(scaled.pixels(), area);
+    }
+
+    fn scaled(&self, pixels: Pixels, window: Rect, size: Size, change: Option<Affine>, pool: &Pool) -> Self {
+        let source = pixels.format();
         let colour = source
             .colour
             .to(Colour::RGB)
             .then(change.unwrap_or(Affine::IDENTITY))
             .then(Colour::RGB.to(self.format.colour));
-        let size = if even == area.size { source.size } else { area.size };
         let mut scaled = Self::new(size, Layout::Planar, self.format.colour, pool);
-        Scaler::new(&source, source.size.rect(), size).run(
+        Scaler::new(source, window, size).run(
             pixels,
             colour,
             Target::planar(&mut scaled.buffer, size, (0, 0)),
         );
-        self.copy(scaled.pixels(), area);
+        scaled
     }
 
     /// Copies sample for sample. An odd last row or column is repeated.
@@ -118,6 +130,16 @@ impl Canvas {
         let Some(area) = self.area(rect) else { return };
         for (plane, value) in self.encode(colour).into_iter().enumerate() {
             self.rows(plane, area).for_each(|row| row.fill(to_byte(value)));
+        }
+    }
+
+    /// Draws a box's sides, `line` thick on the inside.
+    pub fn outline(&mut self, rect: Rect, line: f32, colour: Rgb) {
+        // Whole blocks, so that every side is equally thick.
+        let block = self.block() as f32;
+        let [x1, y1, x2, y2] = <[f32; 4]>::from(rect).map(|edge| (edge / block).round() * block);
+        for side in [[x1, y1, x2, y1 + line], [x1, y2 - line, x2, y2], [x1, y1, x1 + line, y2], [x2 - line, y1, x2, y2]] {
+            self.fill(side.into(), colour);
         }
     }
 

@@ -3,7 +3,7 @@
 use multiversion::multiversion;
 
 use super::{
-    canvas::{Area, Canvas},
+    canvas::{Area, Canvas, Rgb},
     class_colour,
 };
 use crate::{
@@ -47,11 +47,11 @@ impl Heat {
         canvas.tint(area, &self.map, class_colour(detection.class));
     }
 
-    /// One level's whole map for one class, at its true strength.
-    pub fn level(&mut self, canvas: &mut Canvas, area: Area, evidence: &Evidence, level: usize, class: usize) {
+    /// One level's map for one prototype over a `window` of the source, at its true strength.
+    pub fn level(&mut self, canvas: &mut Canvas, area: Area, evidence: &Evidence, window: Rect, (level, prototype): (usize, usize), colour: Rgb) {
         let size = Size::new(area.size.width / canvas.block(), area.size.height / canvas.block());
-        evidence.saliency(class, level..level + 1, evidence.letterbox.source.rect(), size, &mut self.map);
-        canvas.tint(area, &self.map, class_colour(class));
+        evidence.saliency(prototype, level..level + 1, window, size, &mut self.map);
+        canvas.tint(area, &self.map, colour);
     }
 }
 

@@ -2,15 +2,16 @@
 
 mod canvas;
 mod heat;
+mod sheet;
 mod text;
 
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-pub use self::canvas::Canvas;
+pub use self::canvas::{Area, Canvas};
 use self::{
-    canvas::{Area, Rgb},
+    canvas::Rgb,
     heat::Heat,
     text::Text,
 };
@@ -24,6 +25,7 @@ use crate::{
 const BLACK: Rgb = [0, 0, 0];
 const WHITE: Rgb = [255, 255, 255];
 const SLATE: Rgb = [24, 28, 34];
+const DIM_GREY: Affine = Affine([[0.2, 0.4, 0.07, 0.0]; 3]);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -38,7 +40,7 @@ pub enum Explain {
 }
 
 /// Light enough for black text, and apart from each other in hue.
-fn class_colour(class: usize) -> Rgb {
+pub fn class_colour(class: usize) -> Rgb {
     const PALETTE: [Rgb; 8] = [
         [255, 110, 170],
         [255, 225, 40],
@@ -66,14 +68,19 @@ impl Overlay {
 
     /// For an encoder: I420, with the picture stretched to `size` if it has another.
     pub fn video_frame(&mut self, pixels: Pixels, size: Size, findings: &Findings, strip: &str) -> Canvas {
-        let colour = Some(pixels.format().colour).filter(|colour| colour.matrix.is_some()).unwrap_or(Colour::HD_VIDEO);
-        let even = Size::new(size.width.next_multiple_of(2), size.height.next_multiple_of(2));
-        self.draw(pixels, even, (Layout::I420, colour), findings, strip)
+        self.draw(pixels, size.even(), (Layout::I420, video_colour(pixels)), findings, strip)
     }
 
-    /// At full colour resolution.
-    pub fn still(&mut self, pixels: Pixels, findings: &Findings, strip: &str) -> image::RgbImage {
-        self.draw(pixels, pixels.format().size, (Layout::Planar, Colour::JPEG), findings, strip).to_rgb()
+    /// At full colour resolution, in JPEG's colours.
+    pub fn still(&mut self, pixels: Pixels, findings: &Findings, strip: &str) -> Canvas {
+        self.draw(pixels, pixels.format().size, (Layout::Planar, Colour::JPEG), findings, strip)
+    }
+
+    /// The picture alone, as a video frame of `size`, whose sides are even.
+    pub fn plain(&self, pixels: Pixels, size: Size) -> Canvas {
+        let mut canvas = Canvas::new(size, Layout::I420, video_colour(pixels), &self.pool);
+        canvas.paste(pixels, Area { x: 0, y: 0, size }, None, &self.pool);
+        canvas
     }
 
     /// An I420 frame of `size` that says why there is no picture.
@@ -102,12 +109,7 @@ impl Overlay {
         let panel_width =
             if self.explain == Explain::Levels { size.width.div_ceil(levels).next_multiple_of(2) } else { 0 };
         let mut canvas = Canvas::new(Size::new(size.width + panel_width, size.height), layout, colour, &self.pool);
-        // An explanation is about what the detector saw, which is the enhanced picture if there is one.
-        let Findings { evidence, enhanced, .. } = findings;
-        let enhanced = enhanced
-            .as_ref()
-            .and_then(|input| Pixels::new(evidence.letterbox.format_within(evidence.input()), input).ok());
-        let pixels = enhanced.unwrap_or(pixels);
+        let pixels = as_seen(pixels, findings);
         canvas.paste(pixels, Area { x: 0, y: 0, size }, None, &self.pool);
         self.text.set_height(text_height(size));
         if self.explain != Explain::Off {
@@ -130,19 +132,11 @@ impl Overlay {
                 .map(|detection| (detection, detection.rect.mapped(evidence.letterbox.source.rect(), picture)))
         };
         let line = (self.text.height() / 10.0).round();
-        for (detection, Rect { x1, y1, x2, y2 }) in placed().rev() {
-            // Whole blocks, so that every side is equally thick.
-            let block = canvas.block() as f32;
-            let [x1, y1, x2, y2] = [x1, y1, x2, y2].map(|edge| (edge / block).round() * block);
-            for side in
-                [[x1, y1, x2, y1 + line], [x1, y2 - line, x2, y2], [x1, y1, x1 + line, y2], [x2 - line, y1, x2, y2]]
-            {
-                canvas.fill(side.into(), class_colour(detection.class));
-            }
-        }
+        placed().rev().for_each(|(detection, rect)| canvas.outline(rect, line, class_colour(detection.class)));
         let mut taken = vec![Rect::new(0.0, 0.0, picture.width(), self.text.height())];
         for (detection, rect) in placed() {
-            let label = format!("{} {:.2}", evidence.classes()[detection.class], detection.score);
+            let track = detection.track.map(|track| format!(" #{track}")).unwrap_or_default();
+            let label = format!("{}{track} {:.2}", evidence.classes()[detection.class], detection.score);
             if let Some(place) = free_place(rect, (self.text.width(&label), self.text.height()), picture, &taken) {
                 self.text.draw(canvas, (place.x1, place.y1), &label, BLACK, class_colour(detection.class));
                 taken.push(place);
@@ -158,7 +152,6 @@ impl Overlay {
         pixels: Pixels,
         Findings { detections, evidence, .. }: &Findings,
     ) {
-        const DIM_GREY: Affine = Affine([[0.2, 0.4, 0.07, 0.0]; 3]);
         let classes: BTreeSet<_> = detections.iter().map(|detection| detection.class).collect();
         let size = canvas.format.size;
         let top = |level: usize| (size.height * level / evidence.levels().len()) as f32;
@@ -168,12 +161,22 @@ impl Overlay {
             };
             canvas.paste(pixels, area, Some(DIM_GREY), &self.pool);
             for &class in &classes {
-                self.heat.level(canvas, area, evidence, level, class);
+                self.heat.level(canvas, area, evidence, evidence.letterbox.source.rect(), (level, class), class_colour(class));
             }
             let title = format!("level {}, stride {}", level + 1, evidence.stride(level));
             self.text.draw(canvas, (area.x as f32, area.y as f32), &title, WHITE, SLATE);
         }
     }
+}
+
+fn video_colour(pixels: Pixels) -> Colour {
+    Some(pixels.format().colour).filter(|colour| colour.matrix.is_some()).unwrap_or(Colour::HD_VIDEO)
+}
+
+/// An explanation is about what the detector saw, which is the enhanced picture if there is one.
+pub fn as_seen<'a>(pixels: Pixels<'a>, Findings { evidence, enhanced, .. }: &'a Findings) -> Pixels<'a> {
+    let format = evidence.letterbox.format_within(evidence.input());
+    enhanced.as_ref().and_then(|input| Pixels::new(format, input).ok()).unwrap_or(pixels)
 }
 
 fn text_height(picture: Size) -> usize {

@@ -20,6 +20,7 @@ fn random_findings(rng: &mut Rng, source: Size, min_score: f32) -> Findings {
         classes,
         input,
         precision: "fp32".into(),
+        quantised: None,
         enhanced: false,
         min_score,
         levels: [8, 16, 32].map(level).into(),
@@ -27,9 +28,9 @@ fn random_findings(rng: &mut Rng, source: Size, min_score: f32) -> Findings {
     let mut noise = |count: usize| (0..count).map(|_| 8.0 * rng.f32() - 4.0).collect();
     let outputs = [32, 8, 2].map(|cells| Outputs { classes: noise(3 * cells), boxes: noise(12 * cells) });
     let letterbox = Letterbox::new(source, input);
-    let detections = decode::detections(&metadata, &outputs, &letterbox, min_score);
-    let model = Arc::new(Model { metadata, onnx: Vec::new().into(), origin: String::new() });
-    Findings { detections, evidence: Evidence::new(model, &outputs, letterbox), enhanced: None }
+    let (detections, faint) = decode::filtered(&metadata, &outputs, &letterbox, &decode::Filter::default());
+    let model = Arc::new(Model { metadata, onnx: Vec::new().into(), sha256: String::new(), origin: String::new() });
+    Findings { detections, faint, thresholds: Vec::new(), inference_time: Default::default(), evidence: Evidence::new(model, &outputs, letterbox), enhanced: None }
 }
 
 #[test]
@@ -59,7 +60,7 @@ fn any_frame_can_be_drawn_and_nothing_of_an_earlier_one_shows_through() {
                 *used.video_frame(pixels, size, &findings, "strip").buffer
                     == *fresh.video_frame(pixels, size, &findings, "strip").buffer
             );
-            assert!(used.still(pixels, &findings, "strip") == fresh.still(pixels, &findings, "strip"));
+            assert!(used.still(pixels, &findings, "strip").to_rgb() == fresh.still(pixels, &findings, "strip").to_rgb());
         }
     }
 }
@@ -69,7 +70,7 @@ fn a_picture_without_detections_keeps_its_pixels() {
     let mut rng = Rng::with_seed(5);
     let picture = image::RgbImage::from_fn(61, 47, |_, _| [rng.u8(..), rng.u8(..), rng.u8(..)].into());
     let drawn =
-        Overlay::new(Explain::Heat).still((&picture).into(), &random_findings(&mut rng, Size::new(61, 47), 1.0), "");
+        Overlay::new(Explain::Heat).still((&picture).into(), &random_findings(&mut rng, Size::new(61, 47), 1.0), "").to_rgb();
     let below_the_strip = 3 * 61 * text_height(Size::new(61, 47));
     assert!(drawn.iter().zip(picture.iter()).skip(below_the_strip).all(|(a, b)| a.abs_diff(*b) <= 1));
 }

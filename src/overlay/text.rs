@@ -43,6 +43,9 @@ impl Text {
     }
 
     pub fn draw(&mut self, canvas: &mut Canvas, (x, y): (f32, f32), text: &str, ink: Rgb, paper: Rgb) {
+        if text.is_empty() {
+            return;
+        }
         let (x, y) = (x.max(0.0).floor(), y.max(0.0).floor());
         canvas.fill(Rect::new(x, y, x + self.width(text), y + self.height()), paper);
         let advance = self.advance();

@@ -2,6 +2,7 @@
 
 pub mod batch;
 pub mod live;
+mod shelf;
 
 use std::{
     sync::{Arc, atomic::AtomicBool},
@@ -11,77 +12,75 @@ use std::{
 use anyhow::Result;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+pub use self::shelf::{BuiltIn, Shelf, Source};
 use crate::{
     config::Config,
-    detector::Detector,
+    detector::{Choice, Detector},
     events::Identity,
     infer::{Options, Provider},
-    model::Graphs,
 };
 
 /// More than this gains little: decoding and encoding then set the pace.
 const MOST_CORES_USED: usize = 8;
 
-fn cores() -> usize {
+pub fn cores() -> usize {
     thread::available_parallelism().map_or(1, usize::from).min(MOST_CORES_USED)
 }
 
-/// A model with its provider settled, from which detectors are made.
-struct Engine {
-    model: Graphs,
-    options: Options,
-    min_score: Option<f32>,
-    identity: Identity,
-    /// How many detectors should run side by side.
-    detectors: usize,
+/// `streams` is how many frames can be at hand at once. Whole frames side by side use a CPU better
+/// than one frame spread over its cores.
+pub fn options(config: &Config, streams: usize) -> Options {
+    let threads = (cores() / streams.clamp(1, cores())).min(4);
+    Options { provider: config.provider, precision: config.precision, threads, state_dir: Some(config.state_dir.clone()) }
+}
+
+/// A model with its provider and precision settled, from which detectors are made.
+pub struct Engine {
+    pub choice: Choice,
+    pub identity: Arc<Identity>,
 }
 
 impl Engine {
-    /// `streams` is how many frames can be at hand at once. Whole frames side by side use a CPU
-    /// better than one frame spread over its cores; a GPU takes them in turn.
-    fn start(config: &Config, model: &Graphs, streams: usize) -> Result<(Self, Detector)> {
-        let side_by_side = streams.clamp(1, cores());
-        let threads = (cores() / side_by_side).min(4);
-        let mut options = Options { provider: config.provider, threads, state_dir: Some(config.state_dir.clone()) };
-        let first = load(model, &options, config.min_score)?;
-        options.provider = first.session.provider();
-        let identity = Identity {
-            device: config.device.clone(),
-            model: model.usual.metadata.label(),
-            release: None,
-            provider: options.provider,
-            precision: first.session.precision().into(),
-        };
-        log::info!("running {} on {} in {}", identity.model, identity.provider, identity.precision);
-        let detectors = if options.provider == Provider::Cpu { side_by_side } else { 1 };
-        Ok((Self { model: model.clone(), options, min_score: config.min_score, identity, detectors }, first))
+    pub fn new(config: &Config, source: &Source, choice: Choice) -> Self {
+        let (model, provider) = (choice.graphs.usual.metadata.label(), choice.options.provider);
+        let (device, precision) = (config.device.clone(), choice.precision().into());
+        let identity = Identity { device, model, release: source.release(), provider, precision };
+        Self { choice, identity: identity.into() }
     }
 
-    fn detector(&self) -> Result<Detector> {
-        load(&self.model, &self.options, self.min_score)
+    /// With the first model on the shelf that opens.
+    pub fn start(shelf: &Shelf, streams: usize) -> Result<(Self, Detector)> {
+        let (source, bundle) = shelf.first()?;
+        let (choice, detector) = Choice::make(&bundle, &options(&shelf.config, streams))?;
+        let engine = Self::new(&shelf.config, &source, choice);
+        engine.announce(&source);
+        return_freed_memory();
+        Ok((engine, detector))
+    }
+
+    fn announce(&self, source: &Source) {
+        if *source == Source::BuiltIn {
+            log::info!("using the built-in model, whose weights are for research and evaluation only; --model names another");
+        }
+        self.choice.passed_over.iter().for_each(|reason| log::info!("{reason}"));
+        let Identity { model, provider, precision, release, .. } = &*self.identity;
+        let release = release.map(|release| format!("release {release}, ")).unwrap_or_default();
+        log::info!("running {release}{model} on {provider} in {precision}");
+    }
+
+    /// How many detectors should run side by side. A GPU takes frames in turn.
+    fn detectors(&self, streams: usize) -> usize {
+        if self.identity.provider == Provider::Cpu { streams.clamp(1, cores()) } else { 1 }
     }
 }
 
-fn load(model: &Graphs, options: &Options, min_score: Option<f32>) -> Result<Detector> {
-    let detector = Detector::new(model, options, min_score);
-    // Optimising a graph frees several copies of its weights, which glibc would keep.
+/// Optimising a graph frees several copies of its weights, which glibc would keep.
+fn return_freed_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes no pointers, and locks the allocator itself.
     unsafe {
         libc::malloc_trim(0)
     };
-    detector
-}
-
-/// The overlay's strip: whatever is known of time and rate, then the model and provider.
-fn strip(identity: &Identity, time: Option<String>, rate: Option<f32>) -> String {
-    let facts = [
-        time,
-        rate.map(|rate| format!("{rate:.0} fps")),
-        Some(identity.model.clone()),
-        Some(identity.provider.to_string()),
-    ];
-    facts.into_iter().flatten().collect::<Vec<_>>().join("  ")
 }
 
 /// A flag that SIGTERM and Ctrl-C raise. A second signal ends the process at once.

@@ -3,9 +3,11 @@
 mod light;
 mod scaler;
 mod taps;
+mod watch;
 
 pub use light::Light;
 pub use scaler::{Scaler, Target};
+pub use watch::{Blindness, Watch};
 
 use crate::{
     geometry::{Rect, Size},
@@ -64,6 +66,10 @@ pub struct Preparer {
 impl Preparer {
     pub fn new(input: Size) -> Self {
         Self { input, scaler: None }
+    }
+
+    pub fn input(&self) -> Size {
+        self.input
     }
 
     pub fn prepare(&mut self, pixels: Pixels, input: &mut Vec<u8>) -> Letterbox {

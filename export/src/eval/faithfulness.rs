@@ -35,8 +35,8 @@ impl Faithfulness {
 /// The three scores of one of the picture's boxes, drawn at random from those that a user would see.
 pub fn trial(detector: &mut Detector, labelled: &Labelled) -> Result<Option<[f32; 3]>> {
     let picture = file::read(&labelled.picture)?;
-    let findings = detector.detect_in((&picture).into())?;
-    let (evidence, min_score) = (&findings.evidence, detector.session.model().metadata.min_score);
+    let findings = detector.detect_in((&picture).into(), Some(super::MIN_SCORE))?;
+    let (evidence, min_score) = (&findings.evidence, findings.evidence.model().metadata.min_score);
     let is_large = |rect: Rect| rect.width().min(rect.height()) >= SMALLEST_SIDE;
     let shown: Vec<_> = findings
         .detections
@@ -59,7 +59,7 @@ pub fn trial(detector: &mut Detector, labelled: &Labelled) -> Result<Option<[f32
     let mut score_without = |pixels: &[usize]| {
         let mut blanked = picture.clone();
         pixels.iter().for_each(|&index| blanked[place(index)] = blank.into());
-        let again = detector.detect_in((&blanked).into())?.detections;
+        let again = detector.detect_in((&blanked).into(), Some(super::MIN_SCORE))?.detections;
         anyhow::Ok(
             again
                 .iter()

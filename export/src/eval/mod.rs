@@ -6,15 +6,16 @@ mod faithfulness;
 pub mod precision;
 mod report;
 
-use std::{io::Write, path::PathBuf};
+use std::{io::Write, path::{Path, PathBuf}};
 
 use anyhow::{Context, Result};
 use hiproto_edge::{
-    detector::Detector,
+    decode::Evidence,
+    detector::{Choice, Detector},
     geometry::Size,
     image::file,
-    infer::{Options, Provider},
-    model::{Enhance, Graphs},
+    infer::{Options, Precision, Provider},
+    model::{Bundle, Enhance, Graphs},
 };
 
 pub use self::report::Report;
@@ -50,6 +51,9 @@ pub struct Eval {
     /// What runs the model
     #[arg(long, value_enum, default_value_t = Provider::Cpu)]
     provider: Provider,
+    /// Which of the model's graphs is scored; auto is the one that the daemon would run here
+    #[arg(long, value_enum, default_value_t)]
+    precision: Precision,
 }
 
 /// One picture's results.
@@ -61,18 +65,17 @@ pub struct Outcome {
 
 impl Eval {
     pub fn run(self) -> Result<()> {
-        let graphs = Graphs::open(&self.model, self.enhance)?;
+        let options = Options { provider: self.provider, precision: self.precision, ..Options::ONE_CORE };
+        let choice = Choice::make(&Bundle::open(&self.model, self.enhance)?, &options)?.0;
+        log::info!("scoring on {} in {}", choice.options.provider, choice.precision());
+        let Choice { graphs, options, .. } = choice;
         let metadata = &graphs.usual.metadata;
-        let source = match file::has_extension(&self.data, &["toml"]) {
-            true => Recipe::read(&self.data)?.main_source().context("the recipe has no `data`")?,
-            false => Source::at(&self.data),
-        };
-        let dataset = source.read(Some(&metadata.classes), Use::Scoring)?;
+        let dataset = source_at(&self.data)?.read(Some(&metadata.classes), Use::Scoring)?;
         dataset.notes.lines().for_each(|line| log::info!("{line}"));
         if dataset.val.is_empty() {
             log::warn!("the data has no validation split, so all its pictures are scored");
         }
-        let (pictures, options) = (dataset.to_score(), Options { provider: self.provider, ..Options::ONE_CORE });
+        let pictures = dataset.to_score();
         let outcomes = run_model(&graphs, &options, pictures)?;
         if let Some(folder) = &self.coco {
             coco::write(folder, &metadata.classes, pictures, &outcomes)?;
@@ -87,6 +90,14 @@ impl Eval {
     }
 }
 
+/// `path` is a data set, or a recipe that names one.
+pub fn source_at(path: &Path) -> Result<Source> {
+    match file::has_extension(path, &["toml"]) {
+        true => Recipe::read(path)?.main_source().context("the recipe has no `data`"),
+        false => Ok(Source::at(path)),
+    }
+}
+
 fn on_each<T: Send>(
     graphs: &Graphs,
     options: &Options,
@@ -94,18 +105,31 @@ fn on_each<T: Send>(
     work: fn(&mut Detector, &Labelled) -> Result<T>,
 ) -> Result<Vec<T>> {
     let threads = if options.provider == Provider::Cpu { parallel::cores() } else { 1 };
-    parallel::map(pictures, threads, || Detector::new(graphs, options, Some(MIN_SCORE)), work)
+    parallel::map(pictures, threads, || Detector::new(graphs, options), work)
 }
 
 /// The pictures' classes must be numbered as the model numbers them.
 pub fn run_model(graphs: &Graphs, options: &Options, pictures: &[Labelled]) -> Result<Vec<Outcome>> {
     on_each(graphs, options, pictures, |detector, labelled| {
-        let findings = detector.detect_in((&file::read(&labelled.picture)?).into())?;
-        let size = findings.evidence.letterbox.source;
-        let truth: Vec<_> = labelled.objects_in(size.rect()).collect();
-        let maps = explanations::score_maps(&findings.evidence, &truth);
-        Ok(Outcome { size, maps, boxes: Boxes { truth, found: findings.detections } })
+        let (boxes, evidence) = look(detector, labelled)?;
+        Ok(Outcome { size: evidence.letterbox.source, maps: explanations::score_maps(&evidence, &boxes.truth), boxes })
     })
+}
+
+/// As [`run_model`] on the CPU, without the work of scoring explanations.
+pub fn boxes(graphs: &Graphs, pictures: &[Labelled]) -> Result<Vec<Boxes>> {
+    on_each(graphs, &Options::ONE_CORE, pictures, |detector, labelled| Ok(look(detector, labelled)?.0))
+}
+
+pub fn map50(graphs: &Graphs, pictures: &[Labelled]) -> Result<f64> {
+    let boxes = boxes(graphs, pictures)?;
+    report::map50(&graphs.usual.metadata.classes, &boxes.iter().collect::<Vec<_>>())
+}
+
+fn look(detector: &mut Detector, labelled: &Labelled) -> Result<(Boxes, Evidence)> {
+    let findings = detector.detect_in((&file::read(&labelled.picture)?).into(), Some(MIN_SCORE))?;
+    let truth = labelled.objects_in(findings.evidence.letterbox.source.rect()).collect();
+    Ok((Boxes { truth, found: findings.detections }, findings.evidence))
 }
 
 /// At most `most` of the pictures, evenly spaced.

@@ -13,7 +13,7 @@ use hiproto_edge::{
         file::{self, PICTURE_EXTENSIONS, VIDEO_EXTENSIONS, has_extension},
     },
     infer::Options,
-    model::{Enhance, Graphs},
+    model::{Bundle, Enhance},
 };
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -34,17 +34,18 @@ trait Teacher {
     fn find(&mut self, pixels: Pixels) -> Result<Vec<(f32, Object)>>;
 }
 
-impl Teacher for Detector {
+/// With the score that a box must reach, if not the model's own.
+impl Teacher for (Detector, Option<f32>) {
     fn classes(&self) -> &[String] {
-        &self.session.model().metadata.classes
+        &self.0.metadata().classes
     }
 
     fn usual_min_score(&self) -> f32 {
-        self.session.model().metadata.min_score
+        self.0.metadata().min_score
     }
 
     fn find(&mut self, pixels: Pixels) -> Result<Vec<(f32, Object)>> {
-        let (frame, detections) = (pixels.format().size.rect(), self.detect_in(pixels)?.detections);
+        let (frame, detections) = (pixels.format().size.rect(), self.0.detect_in(pixels, self.1)?.detections);
         Ok(detections
             .iter()
             .map(|found| (found.score, Object { class: found.class, rect: found.rect.mapped(frame, UNIT) }))
@@ -120,10 +121,10 @@ impl Label {
                 ROAD_CLASSES.map(String::from).into(),
             ));
         };
-        let graphs = Graphs::open(path, Enhance::Off)?;
+        let graphs = Bundle::open(path, Enhance::Off)?.full;
         let detector =
-            Detector::new(&graphs, &Options { threads: parallel::cores(), ..Options::ONE_CORE }, self.min_score)?;
-        Ok((Box::new(detector), graphs.usual.metadata.label(), graphs.usual.metadata.classes.clone()))
+            Detector::new(&graphs, &Options { threads: parallel::cores(), ..Options::ONE_CORE })?;
+        Ok((Box::new((detector, self.min_score)), graphs.usual.metadata.label(), graphs.usual.metadata.classes.clone()))
     }
 
     /// Each picture with its name in the new set, and how many videos failed. Frames go into `scratch`.

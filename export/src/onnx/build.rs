@@ -37,6 +37,7 @@ pub fn build(state: &State, weights: &Weights, input: Size) -> Result<Model> {
         classes: state.network.classes.clone(),
         input,
         precision: "fp32".into(),
+        quantised: None,
         enhanced: state.network.enhancer != Enhancer::None,
         min_score: state.min_score.unwrap_or(USUAL_MIN_SCORE),
         levels: state.network.scales().into_iter().enumerate().map(level).collect(),
@@ -53,7 +54,7 @@ pub fn largest_difference(model: &Arc<Model>, state: &State, weights: &Weights, 
         .run(&mut Torch::inference(weights), &torch::pictures(&input, model.metadata.input, Device::Cpu))
         .heads;
     let mut session = Session::open(model, &Options::ONE_CORE)?;
-    let levels = heads.iter().zip(session.run(&input, None)?);
+    let levels = heads.iter().zip(session.run(&input)?);
     let pairs = levels.flat_map(|(head, outputs)| [(&head.classes, &outputs.classes), (&head.boxes, &outputs.boxes)]);
     let differences =
         pairs.flat_map(|(expected, found)| to_vec(expected).into_iter().zip(found).map(|(a, b)| (a - b).abs()));

@@ -11,8 +11,8 @@ use hiproto_edge::{
 use prost::Message;
 use tch::Tensor;
 
-use super::schema::{self, Attribute, FLOAT, INT64, UINT8, ValueInfo};
-use crate::network::{Backend, Conv, Enhancer, Network, Op, Outputs, torch::to_vec, weights::Weights};
+use super::schema::{self, Attribute, FLOAT, UINT8, ValueInfo};
+use crate::network::{Backend, Conv, Enhancer, Network, Op, Outputs, weights::Weights};
 
 /// The newest that the runtimes shipped for JetPack 5 can load.
 const IR_VERSION: i64 = 8;
@@ -64,16 +64,7 @@ pub fn encode(network: &Network, weights: &Weights, metadata: &Metadata) -> Resu
 
 impl Writer<'_> {
     fn node(&mut self, op_type: &str, inputs: &[&str], attribute: Vec<Attribute>) -> Value {
-        let name = format!("{op_type}_{}", self.graph.node.len());
-        let input = inputs.iter().map(|&input| input.into()).collect();
-        self.graph.node.push(schema::Node {
-            input,
-            output: vec![name.clone()],
-            name: name.clone(),
-            op_type: op_type.into(),
-            attribute,
-        });
-        Value { name, pending_factor: 1.0 }
+        Value { name: self.graph.add_node(op_type, inputs, attribute), pending_factor: 1.0 }
     }
 
     /// Names a value that no node reads as an output of the graph.
@@ -82,43 +73,29 @@ impl Writer<'_> {
         self.graph
             .node
             .iter_mut()
-            .filter(|node| node.name == value.name)
+            .filter(|node| node.output[0] == value.name)
             .for_each(|node| node.output = vec![name.into()]);
-    }
-
-    fn constant(&mut self, dims: Vec<i64>, data_type: i32, raw_data: Vec<u8>) -> String {
-        let name = format!("constant_{}", self.graph.initializer.len());
-        self.graph.initializer.push(schema::Tensor { dims, data_type, name: name.clone(), raw_data });
-        name
-    }
-
-    fn floats(&mut self, tensor: &Tensor) -> String {
-        // Subnormal weights change nothing, and make some processors many times slower.
-        let normal = to_vec(tensor).into_iter().map(|value| if value.abs() < 1e-20 { 0.0 } else { value });
-        self.constant(tensor.size(), FLOAT, normal.flat_map(f32::to_le_bytes).collect())
-    }
-
-    fn integers(&mut self, values: &[i64]) -> String {
-        self.constant(vec![values.len() as i64], INT64, values.iter().flat_map(|value| value.to_le_bytes()).collect())
     }
 
     fn convolution(&mut self, input: &Value, conv: &Conv, (weight, bias): (Tensor, Option<Tensor>)) -> Value {
         let margin = conv.kernel / 2;
         let mirrored = conv.reflects.then(|| {
-            let pads = self.integers(&[0, 0, margin, margin].repeat(2));
+            let pads = self.graph.integers(&[0, 0, margin, margin].repeat(2));
             self.node("Pad", &[&input.name, &pads], vec![Attribute::of_text("mode", "reflect")])
         });
         let mut attributes = window(conv.kernel, conv.stride, if conv.reflects { 0 } else { margin });
         attributes.push(Attribute::of_int("group", if conv.channels.is_some() { 1 } else { weight.size()[0] }));
-        let weight = self.floats(&(weight * input.pending_factor));
-        let bias = bias.map(|bias| self.floats(&bias));
+        let weight = self.graph.floats(&(weight * input.pending_factor));
+        let bias = bias.map(|bias| self.graph.floats(&bias));
         let inputs: Vec<&str> =
             [&mirrored.as_ref().unwrap_or(input).name, &weight].into_iter().chain(&bias).map(String::as_str).collect();
-        self.node("Conv", &inputs, attributes)
+        let output = self.node("Conv", &inputs, attributes);
+        self.graph.node.last_mut().into_iter().for_each(|node| node.name.clone_from(&conv.name));
+        output
     }
 
     fn resize(&mut self, input: &Value, factor: i64, modes: &[(&str, &str)]) -> Value {
-        let scales = self.floats(&Tensor::from_slice(&[1, 1, factor, factor]));
+        let scales = self.graph.floats(&Tensor::from_slice(&[1, 1, factor, factor]));
         self.node(
             "Resize",
             &[&input.name, "", &scales],
@@ -136,12 +113,12 @@ impl Writer<'_> {
     }
 
     fn with_numbers<const N: usize>(&mut self, op_type: &str, input: &Value, numbers: [f64; N]) -> Value {
-        let constants = numbers.map(|number| self.floats(&Tensor::from(number)));
+        let constants = numbers.map(|number| self.graph.floats(&Tensor::from(number)));
         self.with(op_type, input, &constants)
     }
 
     fn with_lists<const N: usize>(&mut self, op_type: &str, input: &Value, lists: [&[i64]; N]) -> Value {
-        let constants = lists.map(|list| self.integers(list));
+        let constants = lists.map(|list| self.graph.integers(list));
         self.with(op_type, input, &constants)
     }
 }

@@ -1,7 +1,9 @@
 //! `onnx`: from a checkpoint to a model that the daemon runs, checked on the way.
 
 mod build;
+mod edit;
 mod graph;
+mod int8;
 mod schema;
 
 use std::{
@@ -13,17 +15,17 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use hiproto_edge::{
     detector::Detector,
+    files::{if_present, replace},
     geometry::Size,
     image::file,
     infer::Options,
-    model::{DETECTOR_FILE, ENHANCED_FILE, Graphs},
+    model::{DETECTOR_FILE, ENHANCED_FILE, Form, Graphs, KNOWN_DETECTIONS_FILE, KNOWN_PICTURE_FILE, Known, Model},
 };
 use image::{RgbImage, codecs::jpeg::JpegEncoder};
-use serde_json::json;
 
 pub use self::build::build;
 use crate::{
-    checkpoint::{Checkpoint, replace},
+    checkpoint::{Checkpoint, State},
     data::{Dataset, Labelled, Use, pictures::shrink},
     eval,
     network::{Enhancer, check_input, weights::Weights},
@@ -43,6 +45,9 @@ pub struct Export {
     /// The input size [default: the recipe's]
     #[arg(long, value_name = "WxH")]
     size: Option<Size>,
+    /// Also write INT8 graphs, calibrated on training pictures, and print the accuracy that they lose
+    #[arg(long)]
+    int8: bool,
     /// The known picture [default: one from the validation set]
     #[arg(long, value_name = "FILE")]
     picture: Option<PathBuf>,
@@ -51,10 +56,27 @@ pub struct Export {
     data: Option<PathBuf>,
 }
 
-fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    let folder = path.with_file_name("");
-    fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    replace(path, |partial| Ok(fs::write(partial, bytes)?))
+/// A graph, and its quantised forms if they were asked for.
+struct Finished {
+    graphs: Graphs,
+    quantised: Vec<(Form, Model)>,
+}
+
+impl Finished {
+    fn write(&self, path: &Path) -> Result<()> {
+        remove_quantised(path)?;
+        self.quantised.iter().try_for_each(|(form, model)| replace(&path_of(*form, path), &model.onnx))?;
+        replace(path, &self.graphs.usual.onnx)
+    }
+}
+
+fn path_of(form: Form, full: &Path) -> PathBuf {
+    full.with_file_name(form.file(&full.file_name().unwrap_or_default().to_string_lossy()))
+}
+
+/// They stand for the graph that is being replaced.
+fn remove_quantised(full: &Path) -> Result<()> {
+    Form::ALL.into_iter().try_for_each(|form| if_present(fs::remove_file(path_of(form, full)).map_err(Into::into)).map(drop))
 }
 
 impl Export {
@@ -73,41 +95,44 @@ impl Export {
         (recipe.data, recipe.extra) = (None, Vec::new());
 
         let picture =
-            self.picture.or_else(|| default_picture(dataset.as_ref()?)).unwrap_or_else(|| self.run.join("known.jpg"));
+            self.picture.or_else(|| default_picture(dataset.as_ref()?)).unwrap_or_else(|| self.run.join(KNOWN_PICTURE_FILE));
         let mut jpeg = Vec::new();
         JpegEncoder::new_with_quality(&mut jpeg, 92).encode_image(&shrink(file::read(&picture)?, size.scaled(2.0)))?;
-        // The known detections must be those of the picture as it is stored.
         let picture = image::load_from_memory(&jpeg)?.into_rgb8();
-        let graphs = finished(&mut checkpoint, size, &picture, dataset.as_ref())?;
-
-        if file::has_extension(&self.out, &["onnx"]) {
-            write(&self.out, &graphs.usual.onnx)?;
-        } else if graphs.usual.metadata.enhanced {
+        let is_one_file = file::has_extension(&self.out, &["onnx"]);
+        ensure!(!self.int8 || dataset.is_some(), "--int8 calibrates on real pictures; name them with --data");
+        let finish = |state: &mut State| {
+            let graphs = finished(state, &checkpoint.average, size, &picture, dataset.as_ref())?;
+            let quantised = dataset.as_ref().filter(|_| self.int8).map(|dataset| int8::quantise(&graphs, dataset));
+            anyhow::Ok(Finished { quantised: quantised.transpose()?.unwrap_or_default(), graphs })
+        };
+        let main = finish(&mut checkpoint.state)?;
+        let metadata = &main.graphs.usual.metadata;
+        if is_one_file {
+            main.write(&self.out)?;
+        } else if metadata.enhanced {
             if !self.out.join(DETECTOR_FILE).exists() {
                 log::warn!(
                     "{DETECTOR_FILE} is this run without its enhancer; a detector trained without one may do better"
                 );
-                checkpoint.state.network.enhancer = Enhancer::None;
-                let plain = finished(&mut checkpoint, size, &picture, dataset.as_ref())?;
-                checkpoint.state.network.enhancer = checkpoint.state.recipe.enhancer;
-                write_folder(&self.out, &plain, checkpoint, &picture, &jpeg)?;
+                let mut plain = checkpoint.state.clone();
+                plain.network.enhancer = Enhancer::None;
+                write_folder(&self.out, &finish(&mut plain)?, checkpoint, jpeg)?;
             }
-            write(&self.out.join(ENHANCED_FILE), &graphs.usual.onnx)?;
+            main.write(&self.out.join(ENHANCED_FILE))?;
         } else {
-            write_folder(&self.out, &graphs, checkpoint, &picture, &jpeg)?;
+            write_folder(&self.out, &main, checkpoint, jpeg)?;
         }
         if self.run.join(ENHANCED_FILE).exists() && self.run != self.out {
             log::warn!("{ENHANCED_FILE} was not exported again; that takes the run that trained it");
         }
-        let metadata = &graphs.usual.metadata;
         log::info!("wrote {} ({size}, threshold {}) to {}", metadata.label(), metadata.min_score, self.out.display());
         Ok(())
     }
 }
 
 /// The checkpoint's graph, checked against libtorch and with its threshold chosen.
-fn finished(checkpoint: &mut Checkpoint, size: Size, picture: &RgbImage, dataset: Option<&Dataset>) -> Result<Graphs> {
-    let Checkpoint { state, average, .. } = checkpoint;
+fn finished(state: &mut State, average: &Weights, size: Size, picture: &RgbImage, dataset: Option<&Dataset>) -> Result<Graphs> {
     let graphs = Graphs::from(build(state, average, size)?);
     let difference = build::largest_difference(&graphs.usual, state, average, picture.into())?;
     ensure!(
@@ -115,22 +140,24 @@ fn finished(checkpoint: &mut Checkpoint, size: Size, picture: &RgbImage, dataset
         "the ONNX graph differs from the trained network by {difference}; nothing was written"
     );
     log::info!("ONNX Runtime and libtorch agree to {difference:.1e}");
-    let Some(dataset) = dataset else { return Ok(graphs) };
+    let Some(dataset) = dataset.filter(|dataset| !dataset.train.is_empty()) else { return Ok(graphs) };
     state.min_score = Some(choose_threshold(&graphs, dataset)?);
     Ok(build(state, average, size)?.into())
 }
 
-fn write_folder(folder: &Path, graphs: &Graphs, checkpoint: Checkpoint, picture: &RgbImage, jpeg: &[u8]) -> Result<()> {
-    write(&folder.join("known.jpg"), jpeg)?;
-    write(&folder.join("known.json"), known_detections(graphs, picture)?.as_bytes())?;
+fn write_folder(folder: &Path, detector: &Finished, checkpoint: Checkpoint, jpeg: Vec<u8>) -> Result<()> {
+    let known = known(&detector.graphs, jpeg)?;
+    replace(&folder.join(KNOWN_PICTURE_FILE), &known.jpeg)?;
+    replace(&folder.join(KNOWN_DETECTIONS_FILE), serde_json::to_string_pretty(&known)? + "\n")?;
     Checkpoint { weights: Weights::default(), moments: Weights::default(), ..checkpoint }.write(folder)?;
     // It holds a whole detector of its own, which would go on running in the dark.
     let stale = folder.join(ENHANCED_FILE);
     if stale.exists() {
+        remove_quantised(&stale)?;
         fs::rename(&stale, stale.with_added_extension("old"))?;
         log::warn!("{} belonged to the model that was there, and is now {ENHANCED_FILE}.old", stale.display());
     }
-    write(&folder.join(DETECTOR_FILE), &graphs.usual.onnx)
+    detector.write(&folder.join(DETECTOR_FILE))
 }
 
 /// The picture whose objects cover the most classes.
@@ -142,21 +169,15 @@ fn default_picture(dataset: &Dataset) -> Option<PathBuf> {
 
 /// The threshold with the best F1 on training pictures, so that the validation set stays untouched.
 fn choose_threshold(graphs: &Graphs, dataset: &Dataset) -> Result<f32> {
-    let outcomes = eval::run_model(graphs, &Options::ONE_CORE, &eval::spread(&dataset.train, THRESHOLD_PICTURES))?;
-    let best = eval::precision::best_threshold(outcomes.iter().map(|outcome| &outcome.boxes));
+    let boxes = eval::boxes(graphs, &eval::spread(&dataset.train, THRESHOLD_PICTURES))?;
+    let best = eval::precision::best_threshold(boxes.iter());
     Ok(((best * 100.0).floor() / 100.0).clamp(0.05, 0.5))
 }
 
-fn known_detections(graphs: &Graphs, picture: &RgbImage) -> Result<String> {
-    let findings = Detector::new(graphs, &Options::ONE_CORE, None)?.detect_in(picture.into())?;
-    if findings.detections.is_empty() {
+fn known(graphs: &Graphs, jpeg: Vec<u8>) -> Result<Known> {
+    let detections = Detector::new(graphs, &Options::ONE_CORE)?.known_boxes(&jpeg, false)?;
+    if detections.is_empty() {
         log::warn!("the model finds nothing in its known picture; train it longer, or choose another --picture");
     }
-    let classes = findings.evidence.classes();
-    let detections: Vec<_> = findings
-        .detections
-        .iter()
-        .map(|found| json!({"class": classes[found.class], "score": found.score, "box": found.rect}))
-        .collect();
-    Ok(format!("{:#}\n", json!({"detections": detections})))
+    Ok(Known { jpeg: jpeg.into(), detections })
 }

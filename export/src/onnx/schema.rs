@@ -6,6 +6,8 @@ use prost::Message;
 /// Values of `TensorProto.DataType`.
 pub const FLOAT: i32 = 1;
 pub const UINT8: i32 = 2;
+pub const INT8: i32 = 3;
+pub const INT32: i32 = 6;
 pub const INT64: i32 = 7;
 
 #[derive(Clone, Message)]
@@ -61,9 +63,9 @@ pub struct Node {
 #[derive(Clone, Message)]
 pub struct Attribute {
     #[prost(string, tag = "1")]
-    name: String,
+    pub name: String,
     #[prost(int64, optional, tag = "3")]
-    int: Option<i64>,
+    pub int: Option<i64>,
     #[prost(string, optional, tag = "4")]
     text: Option<String>,
     #[prost(int64, repeated, packed = "false", tag = "8")]
@@ -102,7 +104,7 @@ pub struct Tensor {
 #[derive(Clone, Message)]
 pub struct ValueInfo {
     #[prost(string, tag = "1")]
-    name: String,
+    pub name: String,
     #[prost(message, required, tag = "2")]
     kind: Type,
 }
@@ -110,7 +112,12 @@ pub struct ValueInfo {
 impl ValueInfo {
     pub fn new(name: &str, elem_type: i32, shape: [usize; 4]) -> Self {
         let dim = shape.map(|side| Dimension { dim_value: side as i64 }).into();
-        Self { name: name.into(), kind: Type { tensor_type: TensorType { elem_type, shape: Shape { dim } } } }
+        Self { name: name.into(), kind: Type { tensor_type: TensorType { elem_type, shape: Some(Shape { dim }) } } }
+    }
+
+    /// Of whatever shape it turns out to have.
+    pub fn of_floats(name: &str) -> Self {
+        Self { name: name.into(), kind: Type { tensor_type: TensorType { elem_type: FLOAT, shape: None } } }
     }
 }
 
@@ -124,8 +131,8 @@ struct Type {
 struct TensorType {
     #[prost(int32, tag = "1")]
     elem_type: i32,
-    #[prost(message, required, tag = "2")]
-    shape: Shape,
+    #[prost(message, optional, tag = "2")]
+    shape: Option<Shape>,
 }
 
 #[derive(Clone, Message)]

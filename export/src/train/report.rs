@@ -20,7 +20,7 @@ use image::{RgbImage, imageops};
 
 use super::chart::{Series, chart, escape};
 use crate::{
-    checkpoint::{Checkpoint, replace},
+    checkpoint::Checkpoint,
     data::{Dataset, Labelled, pictures::shrink},
     eval::{self, Report},
     loss::TERMS,
@@ -68,7 +68,7 @@ impl Reporter {
             escape(&toml::to_string(&state.recipe)?),
             name = escape(&state.recipe.name),
         );
-        replace(&run.join("report.html"), |partial| Ok(fs::write(partial, page)?))
+        hiproto_edge::files::replace(&run.join("report.html"), page)
     }
 
     fn scores(&self, Checkpoint { state, average, .. }: &Checkpoint, run: &Path) -> Result<String> {
@@ -114,7 +114,7 @@ impl Reporter {
 
     fn sheet(&self, graphs: &Graphs) -> Result<RgbImage> {
         let (mut detector, mut overlay) =
-            (Detector::new(graphs, &Options::ONE_CORE, None)?, Overlay::new(Explain::Heat));
+            (Detector::new(graphs, &Options::ONE_CORE)?, Overlay::new(Explain::Heat));
         let shown = eval::spread(&self.pictures, SHEET_PICTURES);
         let corner = |column: usize, row: usize| ((column * SHEET_CELL.width) as u32, (row * SHEET_CELL.height) as u32);
         let (width, height) = corner(SHEET_COLUMNS, shown.len().div_ceil(SHEET_COLUMNS));
@@ -122,7 +122,7 @@ impl Reporter {
         for (index, labelled) in shown.iter().enumerate() {
             let picture = shrink(file::read(&labelled.picture)?, SHEET_CELL);
             let name = labelled.picture.file_name().unwrap_or_default().to_string_lossy();
-            let drawn = overlay.still((&picture).into(), &detector.detect_in((&picture).into())?, &name);
+            let drawn = overlay.still((&picture).into(), &detector.detect_in((&picture).into(), None)?, &name).to_rgb();
             let (x, y) = corner(index % SHEET_COLUMNS, index / SHEET_COLUMNS);
             imageops::replace(&mut sheet, &drawn, x.into(), y.into());
         }

@@ -18,6 +18,8 @@ pub struct Input {
     pub path: PathBuf,
     pub is_video: bool,
     pub output: Option<PathBuf>,
+    /// Where a picture's evidence goes, if it is wanted.
+    pub sheet: Option<PathBuf>,
 }
 
 /// A file's identity, whatever path leads to it.
@@ -26,7 +28,7 @@ fn inode(path: &Path) -> Option<(u64, u64)> {
 }
 
 /// A path that cannot be used stands in the list as its error.
-pub fn list(paths: &[PathBuf], out: Option<&Path>) -> Vec<Result<Input>> {
+pub fn list(paths: &[PathBuf], out: Option<&Path>, with_sheets: bool) -> Vec<Result<Input>> {
     let extensions = [&PICTURE_EXTENSIONS[..], &VIDEO_EXTENSIONS, &OTHER_PICTURE_EXTENSIONS].concat();
     let out_inode = out.and_then(inode);
     let mut found: Vec<Result<(PathBuf, PathBuf)>> = Vec::new();
@@ -53,12 +55,14 @@ pub fn list(paths: &[PathBuf], out: Option<&Path>) -> Vec<Result<Input>> {
     let mut describe = |(path, name): (PathBuf, PathBuf)| {
         let is_video = is_video(&path).with_context(|| format!("cannot read {}", path.display()))?;
         let output = out.map(|out| unused_name(&out.join(name), is_video, &mut taken));
+        let sheet = output.as_ref().filter(|_| with_sheets && !is_video);
+        let sheet = sheet.map(|output| unused_name(&output.with_extension("evidence.jpg"), false, &mut taken));
         if let Some(output) =
-            output.as_ref().filter(|output| inode(output).is_some_and(|inode| inputs.contains(&inode)))
+            output.iter().chain(&sheet).find(|output| inode(output).is_some_and(|inode| inputs.contains(&inode)))
         {
             bail!("will not write over the input {}; choose another --out", output.display());
         }
-        Ok(Input { path, is_video, output })
+        Ok(Input { path, is_video, output, sheet })
     };
     found.into_iter().map(|found| found.and_then(&mut describe)).collect()
 }

@@ -11,6 +11,7 @@ use std::{
     path::{Path, PathBuf},
     sync::atomic::{AtomicBool, Ordering},
     thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -21,15 +22,15 @@ use self::{
     output::Draft,
     worker::{Detectors, Done, Drawn, Job, Worker},
 };
-use super::{Engine, cores, stop_on_signal};
+use super::{Engine, Shelf, cores, stop_on_signal};
 use crate::{
     capture::{Address, Capture, GstSource, Pace, Source},
     clock::RateMeter,
-    config::Config,
-    encode::Mp4Writer,
+    encode::VideoFile,
     events::{Identity, Origin},
-    model::Graphs,
+    overlay::Explain,
     prepare::Light,
+    track::Tracker,
 };
 
 /// What the writer is told, in the order of the inputs.
@@ -40,12 +41,12 @@ enum Step<'a> {
     End(Result<()>),
 }
 
-pub fn run(config: &Config, model: &Graphs, paths: &[PathBuf], out: Option<&Path>) -> Result<()> {
+pub fn run(shelf: &Shelf, paths: &[PathBuf], out: Option<&Path>) -> Result<()> {
     if let Some(out) = out {
         fs::create_dir_all(out).with_context(|| format!("cannot create the folder {}", out.display()))?;
     }
     let (mut inputs, mut failures) = (Vec::new(), 0);
-    for input in inputs::list(paths, out) {
+    for input in inputs::list(paths, out, shelf.config.explain == Explain::Levels) {
         match input {
             Ok(input) => inputs.push(input),
             Err(error) => failures += report(&error),
@@ -55,13 +56,13 @@ pub fn run(config: &Config, model: &Graphs, paths: &[PathBuf], out: Option<&Path
     let stop = stop_on_signal()?;
     if !inputs.is_empty() {
         let frames_at_hand = if inputs.iter().any(|input| input.is_video) { usize::MAX } else { inputs.len() };
-        let (engine, first_detector) = Engine::start(config, model, frames_at_hand)?;
-        let detectors = Detectors::new(&engine, first_detector);
+        let (engine, first_detector) = Engine::start(shelf, frames_at_hand)?;
+        let detectors = Detectors::new(&engine, first_detector, frames_at_hand);
         failures += thread::scope(|scope| {
             let (jobs, job_queue) = bounded::<(Job, Sender<Result<Done>>)>(1);
             let (steps, step_queue) = bounded(cores() + 2);
             for job_queue in std::iter::repeat_n(job_queue, cores()) {
-                let mut worker = Worker::new(&detectors, config.explain);
+                let mut worker = Worker::new(&detectors, &shelf.config);
                 scope.spawn(move || job_queue.iter().for_each(|(job, result)| _ = result.send(worker.run(job))));
             }
             let reader = Reader { jobs, steps, stop: &stop };
@@ -92,7 +93,7 @@ impl<'a> Reader<'a> {
         let outcome = if input.is_video {
             self.read_video(input).with_context(|| format!("cannot read {} as a video", input.path.display()))
         } else {
-            Ok(self.submit(input, Job::Picture { path: &input.path, output: input.output.as_deref() }))
+            Ok(self.submit(input, Job::Picture(input)))
         };
         self.steps.send(Step::End(outcome.transpose()?)).ok()
     }
@@ -100,11 +101,15 @@ impl<'a> Reader<'a> {
     fn read_video(&self, input: &'a Input) -> Result<Option<()>> {
         let mut source = GstSource::open(&Address::File(input.path.clone()), Pace::AsFastAsPossible)?;
         let (mut first_size, mut meter, mut light) = (None, RateMeter::default(), Light::default());
+        let (first, mut baton) = bounded(1);
+        first.send((Tracker::default(), Duration::ZERO)).ok();
         loop {
             match source.next()? {
                 Capture::Frame(frame) => {
                     let size = *first_size.get_or_insert(frame.pixels().format().size);
+                    let (pass_on, next) = bounded(1);
                     let job = Job::Frame {
+                        tracker: (std::mem::replace(&mut baton, next), pass_on),
                         draw_at: input.output.is_some().then_some(size),
                         rate: meter.tick(frame.captured.mono),
                         is_dark: light.is_dark(frame.pixels().brightness()),
@@ -136,7 +141,7 @@ impl<'a> Reader<'a> {
 #[derive(Default)]
 struct Progress<'a> {
     frames: u64,
-    video: Option<(Mp4Writer, Draft, &'a Path)>,
+    video: Option<(VideoFile, Draft, &'a Path)>,
     failure: Option<anyhow::Error>,
 }
 
@@ -146,10 +151,10 @@ impl<'a> Progress<'a> {
             Some(video) => video,
             none => {
                 let (draft, file) = Draft::create(path)?;
-                none.insert((Mp4Writer::new(file, canvas.format, duration)?, draft, path))
+                none.insert((VideoFile::mp4(file, canvas.format, duration)?, draft, path))
             }
         };
-        writer.write(canvas, position, duration)
+        writer.write(canvas.buffer, position, duration)
     }
 
     fn finish(self) -> Result<()> {

@@ -7,7 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use image::{ImageFormat, RgbImage, codecs::jpeg::JpegEncoder};
+use image::ImageFormat;
+
+use crate::{encode::jpeg, overlay::Canvas};
 
 const JPEG_QUALITY: u8 = 90;
 
@@ -37,13 +39,13 @@ impl Drop for Draft {
 }
 
 /// In the format that `path`'s extension names.
-pub fn write_picture(picture: &RgbImage, path: &Path) -> Result<()> {
+pub fn write_picture(picture: &Canvas, path: &Path) -> Result<()> {
     let write = || {
         let (draft, file) = Draft::create(path)?;
         let mut out = BufWriter::new(file);
         match ImageFormat::from_path(path) {
-            Ok(format @ (ImageFormat::Png | ImageFormat::WebP)) => picture.write_to(&mut out, format)?,
-            _ => picture.write_with_encoder(JpegEncoder::new_with_quality(&mut out, JPEG_QUALITY))?,
+            Ok(format @ (ImageFormat::Png | ImageFormat::WebP)) => picture.to_rgb().write_to(&mut out, format)?,
+            _ => jpeg::write(picture, JPEG_QUALITY, &mut out)?,
         }
         out.flush()?;
         draft.keep()

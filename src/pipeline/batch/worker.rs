@@ -1,7 +1,6 @@
 //! One of the threads that take a picture or a video frame all the way to its overlay.
 
 use std::{
-    path::Path,
     sync::atomic::{AtomicUsize, Ordering},
     time::Duration,
 };
@@ -9,29 +8,36 @@ use std::{
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
-use super::output::write_picture;
+use super::{inputs::Input, output::write_picture};
 use crate::{
     capture::Frame,
     clock::Moment,
+    config::Config,
+    decode::Filter,
     detector::{Detector, Findings},
     geometry::Size,
     image::{Pixels, file},
-    overlay::{Canvas, Explain, Overlay},
-    pipeline::{Engine, strip},
+    overlay::{Canvas, Overlay},
+    pipeline::{Engine, return_freed_memory},
     prepare::{Light, Preparer},
+    track::Tracker,
 };
 
+/// For a video that does not say when its frames are.
+const USUAL_FRAME: Duration = Duration::from_millis(40);
+
+/// A video's tracker and the time it has reached, which pass from each frame's worker to the next's.
+type Baton = (Tracker, Duration);
+
 pub enum Job<'a> {
-    Picture {
-        path: &'a Path,
-        output: Option<&'a Path>,
-    },
+    Picture(&'a Input),
     /// `draw_at` is the size of the video being written, if one is; `rate` is how fast frames go through.
     Frame {
         frame: Frame,
         draw_at: Option<Size>,
         rate: Option<f32>,
         is_dark: bool,
+        tracker: (Receiver<Baton>, Sender<Baton>),
     },
 }
 
@@ -52,19 +58,20 @@ pub struct Detectors<'a> {
     engine: &'a Engine,
     idle: (Sender<Detector>, Receiver<Detector>),
     made: AtomicUsize,
+    most: usize,
 }
 
 impl<'a> Detectors<'a> {
-    pub fn new(engine: &'a Engine, first: Detector) -> Self {
+    pub fn new(engine: &'a Engine, first: Detector, streams: usize) -> Self {
         let idle = unbounded();
         let _ = idle.0.send(first);
-        Self { engine, idle, made: 1.into() }
+        Self { engine, idle, made: 1.into(), most: engine.detectors(streams) }
     }
 
     fn with(&self, work: impl FnOnce(&mut Detector) -> Result<Findings>) -> Result<Findings> {
         let mut detector = match self.idle.1.try_recv() {
             Ok(detector) => detector,
-            Err(_) if self.made.fetch_add(1, Ordering::Relaxed) < self.engine.detectors => self.engine.detector()?,
+            Err(_) if self.made.fetch_add(1, Ordering::Relaxed) < self.most => self.engine.choice.detector().inspect(|_| return_freed_memory())?,
             Err(_) => self.idle.1.recv()?,
         };
         let findings = work(&mut detector);
@@ -78,35 +85,44 @@ pub struct Worker<'a> {
     preparer: Preparer,
     input: Vec<u8>,
     overlay: Overlay,
+    min_score: Option<f32>,
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(detectors: &'a Detectors<'a>, explain: Explain) -> Self {
-        let preparer = Preparer::new(detectors.engine.model.usual.metadata.input);
-        Self { detectors, preparer, input: Vec::new(), overlay: Overlay::new(explain) }
+    pub fn new(detectors: &'a Detectors<'a>, config: &Config) -> Self {
+        let preparer = Preparer::new(detectors.engine.choice.graphs.usual.metadata.input);
+        Self { detectors, preparer, input: Vec::new(), overlay: Overlay::new(config.explain), min_score: config.min_score }
     }
 
     pub fn run(&mut self, job: Job) -> Result<Done> {
         let identity = &self.detectors.engine.identity;
         match job {
-            Job::Picture { path, output } => {
+            Job::Picture(Input { path, output, sheet, .. }) => {
                 let captured = Moment::now();
                 let picture = file::read(path)?;
                 let pixels = Pixels::from(&picture);
-                let findings = self.detect(pixels, Light::default().is_dark(pixels.brightness()))?;
+                let findings = self.detect(pixels, Light::default().is_dark(pixels.brightness()), false)?;
                 if let Some(output) = output {
-                    write_picture(&self.overlay.still(pixels, &findings, &strip(identity, None, None)), output)?;
+                    write_picture(&self.overlay.still(pixels, &findings, &identity.strip(None, None)), output)?;
+                }
+                if let Some(path) = sheet {
+                    self.overlay.evidence_sheet(pixels, &findings).map_or(Ok(()), |sheet| write_picture(&sheet, path))?;
                 }
                 Ok(Done { captured, findings, drawn: None })
             }
-            Job::Frame { frame, draw_at, rate, is_dark } => {
-                let findings = self.detect(frame.pixels(), is_dark)?;
+            Job::Frame { frame, draw_at, rate, is_dark, tracker: (baton, pass_on) } => {
+                let mut findings = self.detect(frame.pixels(), is_dark, true)?;
+                // If the frame before failed, so has the video.
+                let (mut tracker, before) = baton.recv().unwrap_or_default();
+                let now = frame.position.filter(|&position| position > before).unwrap_or(before + USUAL_FRAME);
+                findings.track(&mut tracker, now);
+                let _ = pass_on.send((tracker, now));
                 let drawn = draw_at.map(|size| {
                     let time = frame.position.map(|time| {
                         format!("{}:{:05.2}", time.as_secs() / 60, (time.as_millis() % 60_000 / 10) as f32 / 100.0)
                     });
                     let canvas =
-                        self.overlay.video_frame(frame.pixels(), size, &findings, &strip(identity, time, rate));
+                        self.overlay.video_frame(frame.pixels(), size, &findings, &identity.strip(time, rate));
                     Drawn { canvas, position: frame.position, duration: frame.duration }
                 });
                 Ok(Done { captured: frame.captured, findings, drawn })
@@ -114,8 +130,9 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn detect(&mut self, pixels: Pixels, is_dark: bool) -> Result<Findings> {
+    fn detect(&mut self, pixels: Pixels, is_dark: bool, tracked: bool) -> Result<Findings> {
+        let filter = Filter { min_score: self.min_score, tracked, ..Filter::default() };
         let letterbox = self.preparer.prepare(pixels, &mut self.input);
-        self.detectors.with(|detector| detector.detect(&self.input, letterbox, is_dark))
+        self.detectors.with(|detector| detector.detect(&self.input, letterbox, is_dark, &filter))
     }
 }

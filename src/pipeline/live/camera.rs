@@ -5,22 +5,22 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::{
-    capture::{Address, Capture, Frame, Source},
-    config::Camera,
-};
+use crate::capture::{Address, Capture, Frame, Source};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
-const SLOWEST_RETRY: Duration = Duration::from_secs(1);
+const SLOWEST_RETRY: Duration = Duration::from_millis(500);
 /// A camera that gives this many bad frames in a row is blind, and is opened again.
 const MOST_DAMAGED_IN_A_ROW: u32 = 60;
 
 /// Everything outside that the loop touches, so that tests need no camera and no waiting.
 pub trait Surroundings {
     fn open(&mut self) -> Result<Box<dyn Source>>;
-    fn frame(&mut self, number: u64, frame: Frame);
+    fn close(&mut self, source: Box<dyn Source>);
+    /// Returns whether the camera should stay open.
+    fn frame(&mut self, number: u64, frame: Frame) -> bool;
+    fn damaged(&mut self);
     fn lost(&mut self, reason: &str);
     fn wait(&mut self, time: Duration);
 }
@@ -35,24 +35,28 @@ struct History {
 
 /// Returns when `stop` is raised or a file ends. Only a file or a pipeline can fail: a camera is
 /// tried again for ever.
-pub fn run(camera: &Camera, surroundings: &mut impl Surroundings, stop: &AtomicBool) -> Result<()> {
+pub fn run(name: &str, address: &Address, surroundings: &mut impl Surroundings, stop: &AtomicBool) -> Result<()> {
     let mut history = History::default();
     while !stop.load(Ordering::Relaxed) {
-        let outcome =
-            read(camera, surroundings, stop, &mut history).with_context(|| format!("cannot read {}", camera.address));
+        let outcome = surroundings.open().and_then(|mut source| {
+            let outcome = read(&mut *source, (name, address), surroundings, stop, &mut history);
+            surroundings.close(source);
+            outcome
+        });
+        let outcome = outcome.with_context(|| format!("cannot read {address}"));
         if stop.load(Ordering::Relaxed) {
             break;
         }
         // A user's pipeline that has worked may well be a camera.
         let may_return =
-            camera.address.is_camera() || (matches!(camera.address, Address::Pipeline(_)) && history.frames > 0);
+            address.is_camera() || (matches!(address, Address::Pipeline(_)) && history.frames > 0);
         let reason = match outcome {
             Err(error) if may_return => format!("{error:#}"),
-            Ok(()) if camera.address.is_camera() => format!("{} ended its stream", camera.address),
+            Ok(()) if address.is_camera() => format!("{address} ended its stream"),
             outcome => return outcome,
         };
         if history.failure.as_ref() != Some(&reason) {
-            log::warn!("{}: {reason}; trying again until it works", camera.name);
+            log::warn!("{name}: {reason}; trying again until it works");
         }
         surroundings.lost(&reason);
         surroundings
@@ -63,21 +67,24 @@ pub fn run(camera: &Camera, surroundings: &mut impl Surroundings, stop: &AtomicB
     Ok(())
 }
 
-fn read(camera: &Camera, surroundings: &mut impl Surroundings, stop: &AtomicBool, history: &mut History) -> Result<()> {
-    let mut source = surroundings.open()?;
+fn read(source: &mut dyn Source, (name, address): (&str, &Address), surroundings: &mut impl Surroundings, stop: &AtomicBool, history: &mut History) -> Result<()> {
     let (mut announced, mut damaged_in_a_row) = (false, 0);
     while !stop.load(Ordering::Relaxed) {
         match source.next()? {
             Capture::Frame(frame) => {
                 if !std::mem::replace(&mut announced, true) {
-                    log::info!("{}: reading {} at {}", camera.name, camera.address, frame.pixels().format().size);
+                    log::info!("{name}: reading {address} at {}", frame.pixels().format().size);
                 }
-                surroundings.frame(history.frames, frame);
+                let stays_open = surroundings.frame(history.frames, frame);
                 *history = History { frames: history.frames + 1, ..History::default() };
                 damaged_in_a_row = 0;
+                ensure!(stays_open, "it is frozen");
             }
             Capture::Damaged if damaged_in_a_row == MOST_DAMAGED_IN_A_ROW => bail!("all its frames are damaged"),
-            Capture::Damaged => (history.frames, damaged_in_a_row) = (history.frames + 1, damaged_in_a_row + 1),
+            Capture::Damaged => {
+                surroundings.damaged();
+                (history.frames, damaged_in_a_row) = (history.frames + 1, damaged_in_a_row + 1);
+            }
             Capture::Waiting => {}
             Capture::End => break,
         }
@@ -118,9 +125,14 @@ mod tests {
             Ok(Box::new(Scripted(self.openings.next().unwrap_or(&"").chars())))
         }
 
-        fn frame(&mut self, number: u64, _: Frame) {
+        fn close(&mut self, _: Box<dyn Source>) {}
+
+        fn frame(&mut self, number: u64, _: Frame) -> bool {
             self.seen.push(format!("#{number}"));
+            true
         }
+
+        fn damaged(&mut self) {}
 
         fn lost(&mut self, _: &str) {
             self.seen.push("lost".into());
@@ -132,17 +144,17 @@ mod tests {
     }
 
     fn play(source: &str, openings: &[&'static str]) -> (bool, String) {
-        let camera = Camera { name: "cam0".into(), address: Address::parse(source, Path::new("")).unwrap() };
+        let address = Address::parse(source, Path::new("")).unwrap();
         let stop = AtomicBool::new(false);
         let mut rig = Rig { openings: openings.iter(), stop: &stop, seen: Vec::new() };
-        (run(&camera, &mut rig, &stop).is_ok(), rig.seen.join(" "))
+        (run("cam0", &address, &mut rig, &stop).is_ok(), rig.seen.join(" "))
     }
 
     #[test]
     fn a_camera_is_retried_with_back_off_and_keeps_counting() {
         let (ended_well, seen) = play("rtsp://cam", &["x", "x", "x", "x", "x", "fdfx", "f"]);
         assert!(ended_well);
-        assert_eq!(seen, "lost 100 lost 200 lost 400 lost 800 lost 1000 #0 #2 lost 100 #3 lost 100");
+        assert_eq!(seen, "lost 100 lost 200 lost 400 lost 500 lost 500 #0 #2 lost 100 #3 lost 100");
     }
 
     #[test]

@@ -1,178 +1,130 @@
 //! The daemon: a thread for each camera, detectors that serve the cameras in turn, and a thread
 //! for each stream. Every hand-over keeps only the newest frame.
+//!
+//! This file is the main thread, which answers signals and systemd.
 
 mod camera;
+mod detect;
+mod inlet;
+mod keeper;
 mod newest;
+mod poll;
+mod session;
 mod threads;
 mod view;
 
-use std::{collections::VecDeque, sync::atomic::Ordering, time::Duration};
-
-use anyhow::Result;
-
-use self::{
-    newest::{InTurn, Newest},
-    threads::Threads,
-    view::{Seen, Trouble, View},
-};
-use super::{Engine, stop_on_signal};
-use crate::{
-    capture::{self, Frame, Source},
-    config::{Camera, Config},
-    detector::Detector,
-    encode::Server,
-    events::{self, Identity, Origin},
-    model::Graphs,
-    pool::{Buffer, Pool},
-    prepare::{Letterbox, Light, Preparer},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
 };
 
-/// A frame that is ready for a detector.
-struct Prepared {
-    number: u64,
-    frame: Frame,
-    input: Buffer,
-    letterbox: Letterbox,
-    is_dark: bool,
+use anyhow::{Context, Result, ensure};
+use sd_notify::NotifyState;
+use signal_hook::consts::{SIGHUP, SIGUSR1};
+
+use self::session::Session;
+use super::{Shelf, return_freed_memory, stop_on_signal};
+use crate::{capture::Address, config::Config, logging};
+
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+const TRIM_INTERVAL: Duration = Duration::from_secs(10);
+/// A failure this soon after a reload is blamed on the new config.
+const SETTLING_TIME: Duration = Duration::from_secs(30);
+
+struct Signals {
+    stop: Arc<AtomicBool>,
+    reload: Arc<AtomicBool>,
+    record: Arc<AtomicBool>,
 }
 
-/// Where one camera's lines go.
-#[derive(Clone)]
-struct Reporter {
-    camera: String,
-    identity: Identity,
-    events: Option<events::Writer>,
-}
-
-/// Where one camera's results go.
-struct Outlet {
-    reporter: Reporter,
-    view: Option<Newest<Seen>>,
-}
-
-/// One camera's thread.
-struct Inlet {
-    camera: Camera,
-    looping: bool,
-    preparer: Preparer,
-    light: Light,
-    inputs: Pool,
-    input_bytes: usize,
-    detector: Newest<Prepared>,
-    reporter: Reporter,
-    trouble: Trouble,
-}
-
-pub fn run(config: &Config, model: &Graphs) -> Result<()> {
-    let stop = stop_on_signal()?;
-    let server =
-        config.rtsp.map(|address| Server::bind(address, config.password.as_deref(), &config.state_dir)).transpose()?;
-    let (engine, first_detector) = Engine::start(config, model, config.cameras.len())?;
-    let mut threads = Threads::new(stop.clone());
-
-    let (has_stream, stop_when_unread) = (server.is_some(), stop.clone());
-    let on_closed = move || match has_stream {
-        true => log::warn!("the events' reader has gone; the stream goes on"),
-        false => stop_when_unread.store(true, Ordering::Relaxed),
-    };
-    let (events, writing) =
-        config.events.as_deref().map(|path| events::Writer::open(path, on_closed)).transpose()?.unzip();
-    if let Some(writing) = writing {
-        threads.spawn("events", writing)?;
-    }
-
-    let mut turns: Vec<_> = (0..engine.detectors).map(|_| InTurn(VecDeque::new())).collect();
-    let mut inlets = Vec::new();
-    for (index, camera) in config.cameras.iter().enumerate() {
-        let reporter =
-            Reporter { camera: camera.name.clone(), identity: engine.identity.clone(), events: events.clone() };
-        let trouble = Trouble::default();
-        let mut outlet = Outlet { reporter: reporter.clone(), view: None };
-        if let Some(server) = &server {
-            let broadcast = server.mount(&camera.name);
-            let view = View {
-                camera: camera.name.clone(),
-                identity: engine.identity.clone(),
-                explain: config.explain,
-                trouble: trouble.clone(),
-                broadcast,
-            };
-            let (sender, frames) = newest::channel();
-            outlet.view = Some(sender);
-            threads.spawn("view", move || view.run(&frames))?;
-            log::info!("{}: streaming at {}", camera.name, server.url(&camera.name));
-        }
-        let (detector, prepared) = newest::channel();
-        turns[index % engine.detectors].0.push_back((prepared, outlet));
-        let (preparer, input_bytes) =
-            (Preparer::new(model.usual.metadata.input), 3 * model.usual.metadata.input.area());
-        inlets.push(Inlet {
-            camera: camera.clone(),
-            looping: config.looping,
-            preparer,
-            light: Light::default(),
-            inputs: Pool::default(),
-            input_bytes,
-            detector,
-            reporter,
-            trouble,
-        });
-    }
-    drop(events);
-
-    let detectors = [Ok(first_detector)].into_iter().chain(std::iter::repeat_with(|| engine.detector()));
-    for (turns, detector) in turns.into_iter().zip(detectors) {
-        let detector = detector?;
-        threads.spawn("detect", move || detect(detector, turns))?;
-    }
-    for mut inlet in inlets {
-        let stop = stop.clone();
-        threads.spawn("camera", move || camera::run(&inlet.camera.clone(), &mut inlet, &stop))?;
-    }
-    server.map(Server::serve).transpose()?;
-    threads.wait()
-}
-
-fn detect(mut detector: Detector, mut cameras: InTurn<Prepared, Outlet>) -> Result<()> {
-    while let Some((Prepared { number, frame, input, letterbox, is_dark }, Outlet { reporter, view })) = cameras.take()
-    {
-        let findings = detector.detect(&input, letterbox, is_dark)?;
-        if let Some(events) = &reporter.events {
-            events.send(reporter.identity.frame_line(
-                Origin::Camera(&reporter.camera),
-                number,
-                frame.captured,
-                &findings,
-            ));
-        }
-        if let Some(view) = view {
-            view.put(Seen { frame, findings });
+/// `reread` gives the settings as they now are, if they come from a file.
+pub fn run(mut shelf: Shelf, reread: Option<impl Fn() -> Result<Config>>) -> Result<()> {
+    let signals = Signals { stop: stop_on_signal()?, reload: Arc::default(), record: Arc::default() };
+    signal_hook::flag::register(SIGUSR1, signals.record.clone())?;
+    // With nothing to read again, a hang-up means what it usually does.
+    signal_hook::flag::register(SIGHUP, if reread.is_some() { &signals.reload } else { &signals.stop }.clone())?;
+    logging::summarise_repeats();
+    let mut before_reload = None;
+    loop {
+        let started = Instant::now();
+        let outcome = Session::start(&shelf).and_then(|session| supervise(session, &shelf, &signals, reread.as_ref()));
+        match (outcome, before_reload.take()) {
+            (Ok(None), _) => return Ok(()),
+            (Ok(Some(new)), _) => before_reload = Some(std::mem::replace(&mut shelf, new)),
+            (Err(error), Some(old)) if started.elapsed() < SETTLING_TIME && !signals.stop.load(Ordering::Relaxed) => {
+                log::error!("going back to the old config: {error:#}");
+                shelf = old;
+            }
+            (Err(error), _) => return Err(error),
         }
     }
-    Ok(())
 }
 
-impl camera::Surroundings for Inlet {
-    fn open(&mut self) -> Result<Box<dyn Source>> {
-        capture::open(&self.camera.address, self.looping)
-    }
-
-    fn frame(&mut self, number: u64, frame: Frame) {
-        self.trouble.set(None);
-        let mut input = self.inputs.take(self.input_bytes);
-        let letterbox = self.preparer.prepare(frame.pixels(), &mut input);
-        let is_dark = self.light.is_dark(frame.pixels().brightness());
-        self.detector.put(Prepared { number, frame, input, letterbox, is_dark });
-    }
-
-    fn lost(&mut self, reason: &str) {
-        self.trouble.set(Some(reason));
-        if let Some(events) = &self.reporter.events {
-            events.send(self.reporter.identity.lost_line(&self.reporter.camera, reason));
+/// Returns the settings to start again with, if there was a reload.
+fn supervise(mut session: Session, shelf: &Shelf, signals: &Signals, reread: Option<impl Fn() -> Result<Config>>) -> Result<Option<Shelf>> {
+    notify(&[NotifyState::Ready]);
+    let (mut reported, mut trimmed, mut next) = (Instant::now(), Instant::now(), None);
+    while session.is_running() {
+        if signals.stop.load(Ordering::Relaxed) && session.stop() {
+            notify(&[NotifyState::Stopping]);
+        }
+        if signals.record.swap(false, Ordering::Relaxed) {
+            session.record.pull();
+        }
+        if let Some(reread) = reread.as_ref().filter(|_| next.is_none() && signals.reload.swap(false, Ordering::Relaxed)) {
+            match reread().and_then(|config| reloaded(shelf, config)) {
+                Ok(None) => log::info!("the config has not changed"),
+                Ok(new) => {
+                    log::info!("starting again with the new config");
+                    next = new;
+                    session.stop();
+                }
+                Err(error) => log::error!("keeping the old config: {error:#}"),
+            }
+        }
+        if reported.elapsed() >= REPORT_INTERVAL {
+            reported = Instant::now();
+            logging::summarise_repeats();
+            notify(&[NotifyState::Status(&session.status.line())]);
+            if session.has_made_progress() {
+                notify(&[NotifyState::Watchdog]);
+            }
+        }
+        if trimmed.elapsed() >= TRIM_INTERVAL {
+            trimmed = Instant::now();
+            return_freed_memory();
         }
     }
+    let next = next.filter(|_| !signals.stop.load(Ordering::Relaxed));
+    session.finish(next.is_none()).map(|()| next)
+}
 
-    fn wait(&mut self, time: Duration) {
-        std::thread::sleep(time);
+/// `None` if nothing has changed.
+fn reloaded(shelf: &Shelf, config: Config) -> Result<Option<Shelf>> {
+    ensure!(config.onnxruntime == shelf.config.onnxruntime, "a change of `onnxruntime` takes a restart");
+    // A model that is named by its path may have changed under the same name.
+    if config == *shelf.config && config.model.is_none() {
+        return Ok(None);
     }
+    let new = shelf.with_config(config);
+    check(&new).map(|()| Some(new))
+}
+
+/// What can be known of a config without touching a camera or a port.
+pub fn check(shelf: &Shelf) -> Result<()> {
+    for camera in &shelf.config.cameras {
+        if let Address::File(path) = &camera.address {
+            path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
+        }
+    }
+    let (source, bundle) = shelf.first()?;
+    keeper::check_classes(&shelf.config, &source, &bundle)
+}
+
+/// Does nothing unless systemd started the daemon.
+fn notify(state: &[NotifyState]) {
+    sd_notify::notify(state).unwrap_or_else(|error| log::warn!("cannot tell systemd: {error}"));
 }

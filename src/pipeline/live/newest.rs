@@ -1,5 +1,7 @@
 //! A channel that holds only the newest value, so that delay cannot build up behind a slow stage.
 
+use std::time::Duration;
+
 use crossbeam_channel::{Receiver, Select, Sender, TryRecvError, TrySendError, bounded};
 
 pub struct Newest<T> {
@@ -13,12 +15,14 @@ pub fn channel<T>() -> (Newest<T>, Receiver<T>) {
 }
 
 impl<T> Newest<T> {
-    /// Never waits: a value that was not taken is dropped.
-    pub fn put(&self, mut value: T) {
+    /// Never waits: a value that was not taken is dropped. Returns whether one was.
+    pub fn put(&self, mut value: T) -> bool {
+        let mut displaced = false;
         while let Err(TrySendError::Full(refused)) = self.sender.try_send(value) {
-            let _ = self.stale.try_recv();
+            displaced |= self.stale.try_recv().is_ok();
             value = refused;
         }
+        displaced
     }
 }
 
@@ -26,21 +30,21 @@ impl<T> Newest<T> {
 pub struct InTurn<T, Tag>(pub std::collections::VecDeque<(Receiver<T>, Tag)>);
 
 impl<T, Tag> InTurn<T, Tag> {
-    /// Waits for a value; `None` once every sender is gone.
-    pub fn take(&mut self) -> Option<(T, &mut Tag)> {
+    /// Waits up to `limit` for a value. A channel whose sender is gone is dropped, after `on_end`.
+    pub fn take(&mut self, limit: Duration, mut on_end: impl FnMut(&mut Tag)) -> Option<(T, &mut Tag)> {
         while !self.0.is_empty() {
             let mut select = Select::new();
             self.0.iter().for_each(|(receiver, _)| _ = select.recv(receiver));
-            select.ready();
+            select.ready_timeout(limit).ok()?;
             for _ in 0..self.0.len() {
-                let channel = self.0.pop_front()?;
+                let mut channel = self.0.pop_front()?;
                 match channel.0.try_recv() {
                     Ok(value) => {
                         self.0.push_back(channel);
                         return Some((value, &mut self.0.back_mut()?.1));
                     }
                     Err(TryRecvError::Empty) => self.0.push_back(channel),
-                    Err(TryRecvError::Disconnected) => {}
+                    Err(TryRecvError::Disconnected) => on_end(&mut channel.1),
                 }
             }
         }
@@ -56,8 +60,8 @@ mod tests {
     fn a_flooding_sender_gets_only_its_turn_and_only_its_newest_value() {
         let ((flood, first), (trickle, second)) = (channel(), channel());
         let mut turns = InTurn([(first, "flood"), (second, "trickle")].into());
-        let mut take = || turns.take().map(|(value, tag)| (value, *tag));
-        (0..5).for_each(|value| flood.put(value));
+        let mut take = || turns.take(Duration::ZERO, |_| {}).map(|(value, tag)| (value, *tag));
+        assert_eq!((0..5).filter(|&value| flood.put(value)).count(), 4);
         trickle.put(100);
         assert_eq!(take(), Some((4, "flood")));
         flood.put(5);

@@ -10,49 +10,77 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow};
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+use anyhow::{Error, Result, anyhow};
+use crossbeam_channel::{Receiver, Sender, unbounded};
 
 /// How long threads get to finish their frames. One stuck in a driver is then left behind.
-const GRACE: Duration = Duration::from_millis(1500);
+const GRACE: Duration = Duration::from_millis(1300);
 
+/// They are told to stop when this is dropped.
 pub struct Threads {
     stop: Arc<AtomicBool>,
-    ended: Sender<Result<()>>,
-    outcomes: Receiver<Result<()>>,
+    stopped: Option<Instant>,
+    running: usize,
+    outcomes: (Sender<Result<()>>, Receiver<Result<()>>),
+    first_failure: Option<Error>,
+}
+
+impl Default for Threads {
+    fn default() -> Self {
+        Self { stop: Arc::default(), stopped: None, running: 0, outcomes: unbounded(), first_failure: None }
+    }
 }
 
 impl Threads {
-    pub fn new(stop: Arc<AtomicBool>) -> Self {
-        let (ended, outcomes) = unbounded();
-        Self { stop, ended, outcomes }
+    pub fn stop_flag(&self) -> Arc<AtomicBool> {
+        self.stop.clone()
     }
 
     pub fn spawn(&mut self, name: &'static str, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
-        let ended = self.ended.clone();
+        let ended = self.outcomes.0.clone();
         thread::Builder::new().name(name.into()).spawn(move || {
             let outcome =
                 catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("the {name} thread crashed")));
             let _ = ended.send(outcome);
         })?;
+        self.running += 1;
         Ok(())
     }
 
-    /// Returns the first failure, once every thread has ended or the grace after a stop has passed.
-    pub fn wait(self) -> Result<()> {
-        drop(self.ended);
-        let (mut result, mut stopped) = (Ok(()), None);
-        while stopped.is_none_or(|since: Instant| since.elapsed() < GRACE) {
-            match self.outcomes.recv_timeout(Duration::from_millis(100)) {
-                Err(RecvTimeoutError::Disconnected) => break,
-                Ok(Err(error)) if result.is_ok() => result = Err(error),
-                _ => {}
-            }
-            if result.is_err() || self.stop.load(Ordering::Relaxed) {
+    /// Waits a moment. False once every thread has ended, or the grace after a stop has passed.
+    pub fn are_running(&mut self) -> bool {
+        if let Ok(outcome) = self.outcomes.1.recv_timeout(Duration::from_millis(100)) {
+            self.running -= 1;
+            if let Err(error) = outcome {
+                self.first_failure.get_or_insert(error);
                 self.stop.store(true, Ordering::Relaxed);
-                stopped.get_or_insert_with(Instant::now);
             }
         }
-        result
+        let is_overdue = self.stop.load(Ordering::Relaxed) && self.stopped.get_or_insert_with(Instant::now).elapsed() > GRACE;
+        self.running > 0 && !is_overdue
+    }
+
+    pub fn outcome(&mut self) -> Result<()> {
+        self.first_failure.take().map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_ends_the_wait_though_another_thread_hangs() {
+        let mut threads = Threads::default();
+        threads.spawn("stuck", || loop { thread::park() }).unwrap();
+        threads.spawn("failing", || Err(anyhow!("broken"))).unwrap();
+        while threads.are_running() {}
+        assert_eq!(threads.outcome().unwrap_err().to_string(), "broken");
     }
 }

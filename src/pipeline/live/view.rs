@@ -1,99 +1,84 @@
 //! Draws and encodes one camera's stream, for as long as someone watches.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use crate::{
-    capture::Frame,
-    clock::{Moment, RateMeter},
-    detector::Findings,
+    clock::Moment,
     encode::Broadcast,
-    events::Identity,
     geometry::Size,
     image::Colour,
-    overlay::{Explain, Overlay},
-    pipeline::strip,
+    overlay::{Canvas, Explain, Overlay},
+    status::{CameraStatus, Condition, Seen, Status, metrics::Stage},
 };
 
 const CARD_INTERVAL: Duration = Duration::from_millis(200);
 /// After this long without a frame the viewer is told, though the camera has reported nothing.
 const STALE_AFTER: Duration = Duration::from_secs(2);
 
-/// Why a camera is lost, while it is.
-#[derive(Clone, Default)]
-pub struct Trouble(Arc<Mutex<Option<String>>>);
-
-impl Trouble {
-    pub fn set(&self, reason: Option<&str>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = reason.map(String::from);
-    }
-
-    fn get(&self) -> Option<String> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-}
-
-pub struct Seen {
-    pub frame: Frame,
-    pub findings: Findings,
-}
-
 pub struct View {
-    pub camera: String,
-    pub identity: Identity,
-    pub explain: Explain,
-    pub trouble: Trouble,
-    pub broadcast: Broadcast,
+    status: Arc<Status>,
+    camera: Arc<CameraStatus>,
+    overlay: Overlay,
+    broadcast: Broadcast,
 }
 
 impl View {
+    pub fn new(status: &Arc<Status>, camera: &Arc<CameraStatus>, explain: Explain, broadcast: Broadcast) -> Self {
+        *camera.audience.lock() = broadcast.audience.clone();
+        Self { status: status.clone(), camera: camera.clone(), overlay: Overlay::new(explain), broadcast }
+    }
+
     /// Returns when the camera has ended. The stream's failures are logged and never stop detection.
-    pub fn run(mut self, frames: &Receiver<Seen>) -> Result<()> {
-        let mut overlay = Overlay::new(self.explain);
-        let mut meter = RateMeter::default();
+    pub fn run(mut self, frames: &Receiver<Arc<Seen>>) -> Result<()> {
         let mut shape = (Size::new(1280, 720), Colour::HD_VIDEO);
-        let (mut last_frame, mut failing) = (Moment::now(), false);
+        let mut last_frame = Instant::now();
         loop {
             let seen = match frames.recv_timeout(CARD_INTERVAL) {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 seen => seen.ok(),
             };
-            let rate = seen.as_ref().and_then(|seen| {
-                last_frame = Moment::now();
-                meter.tick(seen.frame.captured.mono)
-            });
-            if self.broadcast.audience.is_empty() {
+            if seen.is_some() || self.camera.viewers() == 0 {
+                last_frame = Instant::now();
+            }
+            if self.camera.viewers() == 0 {
                 self.broadcast.rest();
                 continue;
             }
-            let time = seen.as_ref().map_or_else(Moment::now, |seen| seen.frame.captured).wall;
-            let strip = strip(&self.identity, Some(format!("{}  {}", self.camera, time.strftime("%F %T UTC"))), rate);
-            let canvas = match (seen, self.trouble.get()) {
-                (Some(Seen { frame, findings }), _) => {
-                    overlay.video_frame(frame.pixels(), frame.pixels().format().size, &findings, &strip)
-                }
-                (None, Some(reason)) => {
-                    let lines: Vec<_> = ["CAMERA LOST"].into_iter().chain(reason.split("; ")).collect();
-                    overlay.card(shape.0, shape.1, &lines, &strip)
-                }
-                (None, None) if last_frame.elapsed() > STALE_AFTER => {
-                    overlay.card(shape.0, shape.1, &["NO PICTURE", "waiting for the camera"], &strip)
-                }
-                (None, None) => continue,
+            let canvas = match (seen, self.camera.condition()) {
+                (Some(seen), _) => self.draw(&seen),
+                (None, Condition::Seeing | Condition::Waiting) if last_frame.elapsed() < STALE_AFTER => continue,
+                (None, condition) => self.card(shape, &condition),
             };
             shape = (canvas.format.size, canvas.format.colour);
-            let sent = self.broadcast.send(canvas);
-            if let Err(error) = &sent {
+            if let Err(error) = self.broadcast.send(canvas) {
                 self.broadcast.rest();
-                if !std::mem::replace(&mut failing, true) {
-                    log::warn!("{}: cannot encode the stream: {error:#}; detection goes on", self.camera);
-                }
+                log::warn!("{}: cannot encode the stream: {error:#}; detection goes on", self.camera.name);
             }
         }
+    }
+
+    fn draw(&mut self, Seen { frame, findings, identity, .. }: &Seen) -> Canvas {
+        let started = Instant::now();
+        let strip = identity.live_strip(&self.camera.name, frame.captured, self.camera.rate());
+        let canvas = self.overlay.video_frame(frame.pixels(), frame.pixels().format().size, findings, &strip);
+        self.camera.metrics.time(Stage::Draw, started.elapsed());
+        canvas
+    }
+
+    fn card(&mut self, (size, colour): (Size, Colour), condition: &Condition) -> Canvas {
+        let title = match condition {
+            Condition::Seeing | Condition::Waiting => "NO PICTURE".into(),
+            _ => format!("CAMERA {}", condition.word().to_uppercase()),
+        };
+        let lines: Vec<_> = [title.as_str()].into_iter().chain(condition.reason().split("; ")).collect();
+        let identity = self.status.model.lock().identity.clone();
+        let strip = identity.map(|identity| identity.live_strip(&self.camera.name, Moment::now(), None));
+        self.overlay.card(size, colour, &lines, &strip.unwrap_or_default())
     }
 }

@@ -1,12 +1,11 @@
-//! USB and other V4L2 cameras, read directly.
+//! Frames from a single-planar V4L2 device.
 
-use std::{io::ErrorKind, mem::ManuallyDrop, path::Path, time::Duration};
+use std::{io::ErrorKind, mem::ManuallyDrop, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use v4l::{
     Device,
     buffer::{Flags, Type},
-    capability,
     io::{
         mmap,
         traits::{CaptureStream, Stream},
@@ -15,11 +14,9 @@ use v4l::{
     video::{Capture as _, capture::Parameters},
 };
 
-use super::{
-    Capture, FIRST_FRAME_LIMIT, Frame, SILENCE_LIMIT, Source, mjpeg,
-    v4l2_mode::{self, Encoding},
-};
+use super::mode::{self, Encoding, Mode};
 use crate::{
+    capture::{Capture, FIRST_FRAME_LIMIT, Frame, SILENCE_LIMIT, Source, mjpeg},
     clock::Moment,
     geometry::Size,
     image::{Colour, Format, YuvMatrix, check_size},
@@ -36,18 +33,7 @@ pub struct Camera {
 }
 
 impl Camera {
-    pub fn open(path: &Path) -> Result<Self> {
-        let device = Device::with_path(path).map_err(|error| match error.kind() {
-            ErrorKind::NotFound => anyhow!("no such device; plug the camera in, or name another with --camera"),
-            ErrorKind::PermissionDenied => anyhow!("permission denied; add this user to the `video` group"),
-            _ => error.into(),
-        })?;
-        let capabilities = device.query_caps().context("it is not a V4L2 device")?.capabilities;
-        ensure!(
-            capabilities.contains(capability::Flags::VIDEO_CAPTURE),
-            "it is not a single-planar capture device; try the camera's other /dev/video nodes, or `gst:v4l2src device=…`"
-        );
-        let mode = v4l2_mode::negotiate(&device)?;
+    pub fn open(device: &Device, mode: Mode) -> Result<Self> {
         let current = device.format()?;
         let (width, height) = (mode.size.width as u32, mode.size.height as u32);
         if (current.fourcc, current.width, current.height) != (mode.fourcc, width, height) {
@@ -59,11 +45,10 @@ impl Camera {
             // A camera that refuses still works at its own rate.
             let _ = device.set_params(&Parameters::new(interval));
         }
-        let format = read_format(&device)?;
-        let stream = mmap::Stream::with_buffers(&device, Type::VideoCapture, DRIVER_BUFFERS);
+        let format = read_format(device)?;
+        let stream = mmap::Stream::with_buffers(device, Type::VideoCapture, DRIVER_BUFFERS);
         let mut stream = stream.context("cannot start it; is another program using it?")?;
         stream.set_timeout(FIRST_FRAME_LIMIT);
-        log::debug!("{}: {} {}", path.display(), mode.fourcc, mode.size);
         Ok(Self { stream: ManuallyDrop::new(stream), format, pool: Pool::default() })
     }
 }
@@ -90,7 +75,7 @@ fn read_format(device: &Device) -> Result<Option<Format>> {
         }
         _ => YuvMatrix::Bt601,
     };
-    let (layout, matrix) = match v4l2_mode::encoding(pix.pixelformat.into()) {
+    let (layout, matrix) = match mode::encoding(pix.pixelformat.into()) {
         Some(Encoding::Jpeg) => return Ok(None),
         Some(Encoding::Yuv(layout)) => (layout, Some(matrix)),
         Some(Encoding::Rgb(layout)) => (layout, None),
@@ -118,12 +103,8 @@ impl Source for Camera {
         let frame = match self.format {
             _ if meta.flags.contains(Flags::ERROR) => Err(anyhow!("the driver flagged an error")),
             None => mjpeg::decode(bytes, &self.pool, captured),
-            Some(format) => {
-                // A copy, so that a slow stage can never leave the driver without buffers.
-                let mut copy = self.pool.take(bytes.len());
-                copy.copy_from_slice(bytes);
-                Frame::new(format, copy, captured)
-            }
+            // A copy, so that a slow stage can never leave the driver without buffers.
+            Some(format) => Frame::new(format, self.pool.copy_of(bytes), captured),
         };
         self.stream.set_timeout(SILENCE_LIMIT);
         Ok(frame

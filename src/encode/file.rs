@@ -1,4 +1,4 @@
-//! Writes a video with its overlay as an MP4 file.
+//! Writes a video file.
 
 use std::{fs::File, os::fd::AsRawFd, time::Duration};
 
@@ -8,12 +8,12 @@ use gstreamer as gst;
 use gstreamer_app::AppSrcCallbacks;
 
 use super::{Encoder, Purpose};
-use crate::{image::Format, overlay::Canvas};
+use crate::image::Format;
 
 const USUAL_FRAME: Duration = Duration::from_millis(40);
 const MOST_QUEUED: u64 = 2;
 
-pub struct Mp4Writer {
+pub struct VideoFile {
     encoder: Encoder,
     /// Signalled whenever the encoder runs out of frames.
     hungry: Receiver<()>,
@@ -22,13 +22,24 @@ pub struct Mp4Writer {
     _file: File,
 }
 
-impl Mp4Writer {
-    pub fn new(file: File, format: Format, frame_duration: Option<Duration>) -> Result<Self> {
-        let tail = format!("h264parse ! mp4mux ! fdsink fd={} sync=false", file.as_raw_fd());
+impl VideoFile {
+    /// H.264, from I420.
+    pub fn mp4(file: File, format: Format, frame_duration: Option<Duration>) -> Result<Self> {
+        Self::new(file, format, frame_duration, Purpose::File)
+    }
+
+    /// FFV1 in Matroska, which keeps every sample of a planar picture.
+    pub fn lossless(file: File, format: Format, frame_duration: Option<Duration>) -> Result<Self> {
+        Self::new(file, format, frame_duration, Purpose::Recording)
+    }
+
+    fn new(file: File, format: Format, frame_duration: Option<Duration>, purpose: Purpose) -> Result<Self> {
+        let container = if purpose == Purpose::Recording { "matroskamux" } else { "h264parse ! mp4mux" };
+        let tail = format!("{container} ! fdsink fd={} sync=false", file.as_raw_fd());
         let encoder = Encoder::new(
             format,
             frame_duration.filter(|time| !time.is_zero()).unwrap_or(USUAL_FRAME),
-            Purpose::File,
+            purpose,
             &tail,
         )?;
         let (signal, hungry) = bounded(1);
@@ -40,7 +51,7 @@ impl Mp4Writer {
     }
 
     /// Keeps the source's timing where it has any that moves forward.
-    pub fn write(&mut self, canvas: Canvas, position: Option<Duration>, duration: Option<Duration>) -> Result<()> {
+    pub fn write(&mut self, picture: impl AsRef<[u8]> + Send + 'static, position: Option<Duration>, duration: Option<Duration>) -> Result<()> {
         // appsrc can block by itself, but then for ever if the disk fills.
         while self.encoder.backlog() >= MOST_QUEUED {
             let _ = self.hungry.recv_timeout(Duration::from_millis(100));
@@ -50,7 +61,7 @@ impl Mp4Writer {
         let position =
             position.filter(|&position| Some(position) > self.last).or(self.last.map(|last| last + duration));
         self.last = Some(position.unwrap_or_default());
-        self.encoder.push(canvas, position.unwrap_or_default(), duration)
+        self.encoder.push(picture, position.unwrap_or_default(), duration)
     }
 
     pub fn finish(self) -> Result<()> {

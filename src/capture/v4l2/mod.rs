@@ -1,0 +1,84 @@
+//! USB and other V4L2 cameras: finding the right one, and opening it in the best mode.
+
+mod mode;
+mod stream;
+
+use std::{
+    fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use v4l::{Device, capability::Flags};
+
+pub use self::mode::{Offer, fourcc_named};
+use super::{Address, GstSource, Pace, Source, Wish};
+
+/// What stays the same when a camera comes back under another number.
+#[derive(Clone, PartialEq)]
+pub struct Socket {
+    bus: String,
+    /// Which of the camera's nodes it is.
+    node: Option<String>,
+}
+
+/// A capture device, opened without disturbing a program that is using it.
+pub struct Node {
+    path: PathBuf,
+    device: Device,
+    pub card: String,
+    socket: Socket,
+    is_multi_planar: bool,
+}
+
+impl Node {
+    pub fn open(path: &Path) -> Result<Self> {
+        let device = Device::with_path(path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => anyhow!("no such device; plug the camera in, or name another with --camera"),
+            ErrorKind::PermissionDenied => anyhow!("permission denied; run `sudo usermod -aG video $USER`, and log in again"),
+            _ => error.into(),
+        })?;
+        let facts = device.query_caps().context("it is not a V4L2 device")?;
+        let is_multi_planar = !facts.capabilities.contains(Flags::VIDEO_CAPTURE);
+        ensure!(
+            facts.capabilities.intersects(Flags::VIDEO_CAPTURE | Flags::VIDEO_CAPTURE_MPLANE),
+            "it is not a capture device; try the camera's other /dev/video nodes"
+        );
+        let path = path.canonicalize()?;
+        let in_sysfs = Path::new("/sys/class/video4linux").join(path.file_name().unwrap_or_default());
+        let socket = Socket { bus: facts.bus, node: fs::read_to_string(in_sysfs.join("index")).ok() };
+        Ok(Self { path, device, card: facts.card, socket, is_multi_planar })
+    }
+
+    pub fn offer(&self) -> Result<Offer> {
+        Offer::of(&self.device, self.is_multi_planar)
+    }
+}
+
+pub fn devices() -> Vec<PathBuf> {
+    glob::glob("/dev/video[0-9]*").into_iter().flatten().flatten().collect()
+}
+
+/// `last` is where the camera was when it was last opened. Another camera may since have taken its
+/// number, and would be passed off as this one.
+pub fn open(path: &Path, wish: &Wish, last: &mut Option<Socket>) -> Result<Box<dyn Source>> {
+    // udev keeps a link, such as those in /dev/v4l, pointing at the right device.
+    let is_numbered = path.to_str().and_then(|path| path.strip_prefix("/dev/video")?.parse::<u32>().ok()).is_some();
+    let node = match last.as_ref().filter(|_| is_numbered) {
+        Some(last) => {
+            let mut nodes = [path.to_owned()].into_iter().chain(devices()).flat_map(|path| Node::open(&path));
+            nodes.find(|node| node.socket == *last).with_context(|| format!("no such device at {} any more", last.bus))?
+        }
+        None => Node::open(path)?,
+    };
+    *last = Some(node.socket.clone());
+    let mode = node.offer()?.best(wish)?;
+    log::debug!("{}: {} {}", node.path.display(), mode.fourcc, mode.size);
+    if node.is_multi_planar {
+        // The v4l crate cannot stream from these.
+        let address = Address::V4l2(node.path.clone());
+        return Ok(Box::new(GstSource::open_with(&address, &format!("v4l2src name=input ! {}", mode.caps()), Pace::LIVE)?));
+    }
+    Ok(Box::new(stream::Camera::open(&node.device, mode)?))
+}

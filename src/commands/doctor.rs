@@ -1,0 +1,171 @@
+//! `doctor`: tries each thing that the daemon needs, and says how to mend what fails.
+
+use std::{
+    io::ErrorKind,
+    net::{SocketAddr, TcpListener},
+    path::Path,
+    process::Command,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::print;
+use crate::{
+    capture::{Address, Capture, Opener, v4l2},
+    config::{Camera, Config},
+    detector::Choice,
+    encode,
+    infer::{Options, Provider, runtime},
+    jetson,
+    pipeline::{self, Shelf, Source},
+    tls,
+    update::owner,
+};
+
+const FRAME_WAIT: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+struct Report {
+    problems: usize,
+}
+
+impl Report {
+    fn check(&mut self, what: &str, outcome: Result<String>) -> Result<()> {
+        self.problems += usize::from(outcome.is_err());
+        match outcome {
+            Ok(finding) => print(format_args!("ok       {what}: {finding}")),
+            Err(error) => print(format_args!("PROBLEM  {what}: {error:#}")),
+        }
+    }
+
+    /// For what the daemon can do without.
+    fn note(&self, what: &str, outcome: Result<String>) -> Result<()> {
+        outcome.map_or_else(|error| print(format_args!("note     {what}: {error:#}")), |finding| Self::default().check(what, Ok(finding)))
+    }
+}
+
+pub fn run(shelf: &Shelf, runtime_loaded: Result<()>) -> Result<()> {
+    let (config, mut report) = (&*shelf.config, Report::default());
+    // The service holds its cameras and ports, which is no fault.
+    let is_active = Command::new("systemctl").args(["is-active", "hiproto-edge"]).output();
+    let service_runs = is_active.is_ok_and(|answer| answer.status.success());
+
+    let has_runtime = runtime_loaded.is_ok();
+    report.check("ONNX Runtime", runtime_loaded.map(|()| runtime::library().unwrap_or(Path::new("")).display().to_string()))?;
+    if has_runtime {
+        model(shelf, &mut report)?;
+    }
+    for path in v4l2::devices() {
+        let is_configured = |camera: &Camera| camera.address == Address::V4l2(path.clone());
+        if !config.cameras.iter().any(is_configured) {
+            report.note(&path.display().to_string(), offer(&path))?;
+        }
+    }
+    for camera in &config.cameras {
+        let outcome = self::camera(camera, service_runs).with_context(|| camera.address.to_string());
+        report.check(&format!("camera {}", camera.name), outcome)?;
+    }
+    let encoder = encode::encoder_name().map(String::from);
+    if config.rtsp.is_some() { report.check("H.264 encoder", encoder) } else { report.note("H.264 encoder", encoder) }?;
+    if jetson::is_this_one() {
+        let decoder = jetson::use_decoder_if_it_works().map(|works| if works { "nvv4l2decoder" } else { "software" }.into());
+        report.note("decoder", decoder)?;
+    }
+    if let Some(address) = config.rtsp {
+        report.check("RTSP", port(address, "rtsp", service_runs))?;
+    }
+    if let Some(address) = config.http {
+        let outcome = port(address, "http", service_runs);
+        if config.http_is_named { report.check("HTTP", outcome) } else { report.note("HTTP", outcome) }?;
+    }
+    report.check("state folder", state_folder(&config.state_dir))?;
+    certificates(config, &mut report)?;
+    ensure!(report.problems == 0, "found {} problem{}", report.problems, if report.problems == 1 { "" } else { "s" });
+    Ok(())
+}
+
+fn model(shelf: &Shelf, report: &mut Report) -> Result<()> {
+    let (source, bundle) = match shelf.first() {
+        Ok(first) => first,
+        Err(error) => return report.check("model", Err(error)),
+    };
+    let origin = match &source {
+        Source::Path(path) => path.display().to_string(),
+        Source::Release(manifest) => format!("release {}", manifest.sequence),
+        Source::BuiltIn => "built in, and for research and evaluation only".into(),
+    };
+    report.check("model", Ok(format!("{}, {origin}", bundle.full.usual.metadata.label())))?;
+    let options: Options = pipeline::options(&shelf.config, shelf.config.cameras.len());
+    let chosen = owner::as_owner_of(&shelf.config.state_dir, || Choice::make(&bundle, &options));
+    let outcome = chosen.and_then(|(choice, mut detector)| {
+        choice.passed_over.iter().try_for_each(|reason| print(format_args!("note     provider: {reason}")))?;
+        bundle.known.iter().try_for_each(|known| detector.check(known))?;
+        ensure!(
+            choice.options.provider != Provider::Cpu || !jetson::is_this_one(),
+            "this Jetson would run on its CPU; run `sudo pip install` on NVIDIA's onnxruntime-gpu wheel for this JetPack, and set `provider` to auto"
+        );
+        Ok(format!("{} in {}, {:.1?} a frame", choice.options.provider, choice.precision(), detector.time(3)?[0]))
+    });
+    report.check("provider", outcome)
+}
+
+fn offer(path: &Path) -> Result<String> {
+    let node = v4l2::Node::open(path)?;
+    Ok(format!("{}; it offers {}", node.card, node.offer()?))
+}
+
+fn camera(camera: &Camera, service_runs: bool) -> Result<String> {
+    let mut offered = String::new();
+    if let Address::V4l2(path) = &camera.address {
+        v4l2::Node::open(path)?.offer()?.best(&camera.wish)?;
+        offered = format!(", {}", offer(path)?);
+    }
+    if service_runs && matches!(camera.address, Address::V4l2(_) | Address::Csi(_)) {
+        return Ok(format!("{} is left to the running service{offered}", camera.address));
+    }
+    let (mut source, started) = (Opener::new(&camera.address, &camera.wish, false).open()?, Instant::now());
+    while started.elapsed() < FRAME_WAIT {
+        match source.next()? {
+            Capture::Frame(frame) => return Ok(format!("{} gives {}{offered}", camera.address, frame.pixels().format().size)),
+            Capture::End => break,
+            Capture::Damaged | Capture::Waiting => {}
+        }
+    }
+    bail!("it gives no whole frame; check its cable, or try another `format`")
+}
+
+fn port(address: SocketAddr, flag: &str, service_runs: bool) -> Result<String> {
+    match TcpListener::bind(address) {
+        Ok(_) => Ok(format!("{address} is free")),
+        Err(error) if error.kind() == ErrorKind::AddrInUse && service_runs => Ok(format!("{address} is taken, as the service is running")),
+        Err(error) => bail!(
+            "{address}: {error}; `sudo ss -ltnp sport = :{}` shows who has it, and --{flag} takes another",
+            address.port()
+        ),
+    }
+}
+
+fn state_folder(folder: &Path) -> Result<String> {
+    let write = || {
+        std::fs::create_dir_all(folder)?;
+        let mut file = tempfile::tempfile_in(folder)?;
+        std::io::Write::write_all(&mut file, &[0; 1 << 16]).and_then(|()| file.sync_all())
+    };
+    let path = folder.display();
+    match owner::as_owner_of(folder, write) {
+        Ok(()) => Ok(format!("{path} can be written")),
+        Err(error) if error.kind() == ErrorKind::StorageFull => bail!("{path}: {error}; `sudo du -xh {path}` shows what it holds"),
+        Err(error) => bail!("{path}: {error}; for the service's folder run `sudo hiproto-edge doctor`, else name another with --state-dir"),
+    }
+}
+
+fn certificates(config: &Config, report: &mut Report) -> Result<()> {
+    let ends = [("update", &config.update.url, &config.update.ca_file), ("mqtt", &config.mqtt.url, &config.mqtt.ca_file)];
+    for (name, url, ca_file) in ends {
+        if url.as_ref().is_some_and(|url| url.scheme().ends_with('s')) {
+            report.check(&format!("{name} certificates"), tls::client(ca_file.as_deref()).map(|_| "found".into()))?;
+        }
+    }
+    Ok(())
+}

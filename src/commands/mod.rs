@@ -1,0 +1,105 @@
+//! The command line.
+
+mod bench;
+mod doctor;
+mod model;
+
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, ensure};
+use clap::{CommandFactory, Parser, Subcommand};
+
+pub use crate::pipeline::BuiltIn;
+use crate::{
+    config::{Config, Settings},
+    infer::runtime,
+    pipeline::{self, Shelf},
+};
+
+/// Where the package keeps the service's config.
+const SERVICE_CONFIG: &str = "/etc/hiproto-edge/hiproto-edge.toml";
+
+#[derive(Parser)]
+#[command(version, about, long_about = None)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// A TOML file with any of these settings; flags win over it
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Detect in pictures, folders and videos: every frame, as fast as possible, a JSON line each
+    Detect {
+        /// JPEG, PNG and WebP pictures, videos, and folders of them
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// Write each input again, with its overlay, to this folder
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+    /// Say what works on this device, what does not, and the fix
+    Doctor,
+    /// Time each stage on this device
+    Bench {
+        /// Print one JSON object instead of a table
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show, install or roll back releases
+    #[command(subcommand)]
+    Model(model::Command),
+    /// Fail if the config, or the model that it names, cannot be used
+    Check,
+    /// Print a script that completes this program's commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, in roff
+    Man,
+}
+
+/// # Safety
+/// No other thread may be running yet.
+pub unsafe fn run(built_in: BuiltIn) -> Result<()> {
+    let Cli { command, config: mut file, settings } = Cli::parse();
+    let is_detect = matches!(command, Some(Command::Detect { .. }));
+    ensure!(!is_detect || !settings.names_a_camera(), "`detect` reads the paths after it, and takes no --camera");
+    let is_about_the_service = matches!(&command, Some(Command::Doctor | Command::Check))
+        || matches!(&command, Some(Command::Model(command)) if command.uses_the_store());
+    if is_about_the_service && file.is_none() && !settings.names_a_state_dir() && Path::new(SERVICE_CONFIG).exists() {
+        log::info!("using the service's config, {SERVICE_CONFIG}");
+        file = Some(SERVICE_CONFIG.into());
+    }
+    let read_config = || Config::new(settings.clone(), file.as_deref());
+    let shelf = Shelf::new(read_config()?, built_in);
+    // SAFETY: the caller's promise. Each command calls this before it starts a thread.
+    let load_runtime = || unsafe { runtime::load(shelf.config.onnxruntime.as_deref()) };
+    match command {
+        None => load_runtime().and_then(|()| pipeline::live::run(shelf.clone(), file.is_some().then_some(read_config))),
+        Some(Command::Detect { paths, out }) => load_runtime().and_then(|()| pipeline::batch::run(&shelf, &paths, out.as_deref())),
+        Some(Command::Doctor) => doctor::run(&shelf, load_runtime()),
+        Some(Command::Bench { json }) => load_runtime().and_then(|()| bench::run(&shelf, json)),
+        Some(Command::Model(command)) => command.run(&shelf.config, load_runtime),
+        Some(Command::Check) => pipeline::live::check(&shelf).and_then(|()| print("the config can be used")),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
+            print(String::from_utf8(script)?)
+        }
+        Some(Command::Man) => Ok(clap_mangen::Man::new(Cli::command()).render(&mut io::stdout())?),
+    }
+}
+
+/// A reader that has had enough, such as `head`, is no failure.
+fn print(text: impl std::fmt::Display) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => Ok(outcome?),
+    }
+}

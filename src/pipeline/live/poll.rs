@@ -1,0 +1,69 @@
+//! Looks at the site now and then. What it installs, the keeper finds in the store.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::Duration,
+};
+
+use anyhow::Result;
+
+use crate::{
+    pipeline::Shelf,
+    status::Status,
+    update::{Installer, Site},
+};
+
+/// The first look comes within this time, so that a short drive still gets one.
+const FIRST_WAIT: f64 = 5.0;
+/// A release that keeps being refused is fetched this many times less often at most, to spare the data plan.
+const MOST_BACK_OFF: f64 = 16.0;
+
+pub struct Poller {
+    installer: Installer,
+    seconds: f64,
+    status: Arc<Status>,
+}
+
+impl Poller {
+    pub fn new(shelf: &Shelf, status: &Arc<Status>) -> Result<Option<Self>> {
+        let (config, settings) = (&shelf.config, &shelf.config.update);
+        let Some(url) = &settings.url else { return Ok(None) };
+        if config.model.is_some() {
+            log::warn!("`model` names a model, so releases are not fetched");
+            return Ok(None);
+        }
+        let installer = Installer::new(Site::web(url, settings)?, settings.keys.clone(), config);
+        Ok(Some(Self { installer, seconds: settings.poll_seconds, status: status.clone() }))
+    }
+
+    /// Returns whether it downloaded in vain.
+    pub fn look(&self) -> bool {
+        let outcome = self.installer.run();
+        let said = outcome.as_ref().map_or_else(|error| format!("{error:#}"), ToString::to_string);
+        if self.status.model.lock().last_poll.replace(said.clone()).as_ref() != Some(&said) {
+            log::log!(if outcome.is_ok() { log::Level::Info } else { log::Level::Warn }, "updates: {said}");
+        }
+        outcome.is_err_and(|error| error.is::<crate::update::Spoilt>())
+    }
+
+    /// Nothing waits for its thread: a download can be cut off at any point.
+    pub fn spawn(self, stop: Arc<AtomicBool>) -> Result<()> {
+        let work = move || {
+            // Jitter, so that a fleet that starts together does not ask together.
+            let (mut seconds, mut back_off) = (self.seconds.min(FIRST_WAIT) * fastrand::f64(), 1.0_f64);
+            loop {
+                thread::sleep(Duration::from_secs_f64(seconds));
+                if stop.load(Ordering::Relaxed) {
+                    return;
+                }
+                back_off = if self.look() { (2.0 * back_off).min(MOST_BACK_OFF) } else { 1.0 };
+                seconds = self.seconds * back_off * (0.75 + 0.5 * fastrand::f64());
+            }
+        };
+        Ok(thread::Builder::new().name("updates".into()).spawn(work).map(drop)?)
+    }
+}

@@ -1,0 +1,110 @@
+//! Frames for the page and for snapshots. Nothing is drawn, encoded or kept unless someone asks.
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use base64::prelude::*;
+use serde_json::json;
+
+use crate::{
+    encode::jpeg,
+    geometry::Size,
+    image::Turn,
+    overlay::{Canvas, Explain, Overlay, as_seen, class_colour},
+    pool::Pool,
+    status::Seen,
+};
+
+/// The moving picture is sent no larger than this, and a paused one's crops no larger than that.
+const LIVE_SIZE: Size = Size::new(1280, 1280);
+const PAUSED_SIZE: Size = Size::new(1920, 1920);
+const QUALITY: u8 = 80;
+/// Frames that were shown are kept this long, so that a click can still be explained.
+const KEPT_FOR: Duration = Duration::from_secs(3);
+const MOST_KEPT: usize = 12;
+
+pub struct Darkroom {
+    overlay: Overlay,
+    pool: Pool,
+    shown: VecDeque<(Instant, usize, Arc<Seen>)>,
+}
+
+impl Darkroom {
+    pub fn new(explain: Explain) -> Self {
+        // The page shows the levels itself, and places clicks by the picture alone.
+        let explain = if explain == Explain::Levels { Explain::Heat } else { explain };
+        Self { overlay: Overlay::new(explain), pool: Pool::default(), shown: VecDeque::new() }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.shown.back().is_none_or(|(when, ..)| when.elapsed() > KEPT_FOR)
+    }
+
+    pub fn snapshot(&mut self, seen: &Seen, strip: &str) -> Result<Vec<u8>> {
+        let pixels = seen.frame.pixels();
+        encode(&self.overlay.video_frame(pixels, pixels.format().size, &seen.findings, strip))
+    }
+
+    /// The frame's event, and its picture with the overlay.
+    pub fn live(&mut self, camera: usize, seen: &Seen) -> Result<String> {
+        let frame = seen.frame.repacked(Turn::default(), &self.pool);
+        let kept = Seen { frame, findings: seen.findings.clone(), identity: seen.identity.clone(), line: seen.line.clone(), ..*seen };
+        self.shown.push_back((Instant::now(), camera, kept.into()));
+        if self.shown.len() > MOST_KEPT {
+            self.shown.pop_front();
+        }
+        let picture = self.drawn(seen, LIVE_SIZE)?;
+        Ok(format!(r#"{{"event":{},"picture":"{picture}"}}"#, seen.line.trim_end()))
+    }
+
+    pub fn shown(&self, camera: usize, number: u64) -> Option<Arc<Seen>> {
+        self.shown.iter().find(|(_, by, seen)| (*by, seen.number) == (camera, number)).map(|(.., seen)| seen.clone())
+    }
+
+    /// All that the page needs to explain a frame by itself.
+    pub fn evidence(&mut self, seen: &Seen) -> Result<String> {
+        let (findings, evidence) = (&seen.findings, &seen.findings.evidence);
+        let metadata = &evidence.model().metadata;
+        let levels = metadata.levels.iter().enumerate().map(|(index, level)| {
+            let logits: Vec<_> = evidence.logits(index).iter().flat_map(|logit| logit.to_le_bytes()).collect();
+            let Size { width, height } = level.scale.grid(metadata.input);
+            let (stride, logits) = (level.scale.stride, BASE64_STANDARD.encode(logits));
+            json!({"stride": stride, "width": width, "height": height, "biases": level.biases, "logits": logits})
+        });
+        let pixels = as_seen(seen.frame.pixels(), findings);
+        let details = json!({
+            "classes": metadata.classes,
+            "colours": (0..metadata.classes.len()).map(class_colour).collect::<Vec<_>>(),
+            "thresholds": findings.thresholds,
+            "content": evidence.letterbox.content(),
+            "levels": levels.collect::<Vec<_>>(),
+            "cells": findings.detections.iter().map(|found| found.cell).collect::<Vec<_>>(),
+            "clean": data_url(&self.overlay.plain(pixels, fitted(pixels.format().size, PAUSED_SIZE)))?,
+        });
+        let picture = self.drawn(seen, PAUSED_SIZE)?;
+        Ok(format!(r#"{{"event":{},"picture":"{picture}","evidence":{details}}}"#, seen.line.trim_end()))
+    }
+
+    fn drawn(&mut self, seen: &Seen, bounds: Size) -> Result<String> {
+        let pixels = seen.frame.pixels();
+        data_url(&self.overlay.video_frame(pixels, fitted(pixels.format().size, bounds), &seen.findings, ""))
+    }
+}
+
+/// Shrunk by a whole factor, which is the quick kind of scaling.
+fn fitted(size: Size, bounds: Size) -> Size {
+    size.scaled(1.0 / (1.0 / size.scale_to_fit(bounds)).ceil().max(1.0)).even()
+}
+
+fn encode(canvas: &Canvas) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    jpeg::write(canvas, QUALITY, &mut bytes).map(|()| bytes)
+}
+
+fn data_url(canvas: &Canvas) -> Result<String> {
+    Ok(format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(encode(canvas)?)))
+}

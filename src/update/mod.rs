@@ -1,0 +1,20 @@
+//! Models over the air: reading a site, proving and storing a release, and the record of its trial.
+
+mod download;
+mod install;
+mod key;
+pub mod owner;
+mod proof;
+mod site;
+mod state;
+mod store;
+
+pub use self::{
+    download::Spoilt,
+    install::{Installer, Outcome},
+    key::Key,
+    proof::prove,
+    site::Site,
+    state::{State, Summary},
+    store::Store,
+};

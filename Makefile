@@ -1,8 +1,9 @@
 # Every target installs what it needs; see scripts/setup.sh.
 SETUP := scripts/setup.sh
 CAMERA ?= $(if $(wildcard /dev/video0),/dev/video0,.deps/sample.avi)
+ARCH ?= $(shell dpkg --print-architecture)
 
-.PHONY: run build test lint bench bench-training daemon trainer
+.PHONY: run build deb test test-long lint bench bench-training daemon trainer
 
 run: daemon
 	@$(SETUP) clip
@@ -19,10 +20,19 @@ trainer:
 	@$(SETUP) trainer
 	cargo build --release --locked -p hiproto-export
 
-test: build
-	@$(SETUP) clip tools rig
+deb: daemon
+	scripts/deb.sh $(ARCH)
+
+test: build deb
+	@$(SETUP) clip tools servers rig
 	cargo test --release --locked -p hiproto-edge
 	cargo test --release --locked -p hiproto-export
+
+# The same faults many times over, a half-hour soak, and the arm64 package. One at a time, as they print timings.
+test-long: build deb
+	@$(SETUP) clip tools servers rig ip-camera
+	scripts/deb.sh arm64
+	HIPROTO_LONG=1 cargo test --release --locked -p hiproto-edge -- --include-ignored --nocapture --test-threads 1 $(ARGS)
 
 lint:
 	@$(SETUP) daemon trainer tools
@@ -34,7 +44,7 @@ lint:
 	.deps/tools/bin/mypy
 
 bench: daemon
-	@$(SETUP) clip peer
+	@$(SETUP) clip servers peer
 	.deps/peer/bin/python bench/compare.py $(if $(CLIP),--clip '$(CLIP)') $(ARGS)
 
 bench-training: trainer

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what the named parts need: daemon, trainer, clip, tools, rig, peer.
+# Installs what the named parts need: daemon, trainer, clip, tools, servers, rig, ip-camera, arm64, peer.
 # Downloads are kept in the user's cache folder, and linked into .deps/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -51,7 +51,7 @@ python_environment() {
 
 # Only the wheel's C library is used.
 wheel() {
-    python_environment "$1/installer" --no-deps --target "$1" "$2"
+    python_environment "$1/installer" --no-deps --target "$1" "${@:2}"
     rm -rf "$1/installer"
 }
 
@@ -70,6 +70,41 @@ kernel() {
     unpack "$1" "$image" './boot/vmlinuz-*' '*/lib/modules/*'
 }
 
+# Unpacked, as installing them would start them as services.
+servers() {
+    unpack "$1" nginx ./usr/sbin/nginx
+    unpack "$1" mosquitto ./usr/sbin/mosquitto
+    unpack "$1" prometheus ./usr/bin/promtool
+}
+
+# A disk with the least of Debian, and the named packages.
+debian_disk() {
+    as_root mmdebstrap --quiet --variant=minbase --include="$2" bookworm "$1/root"
+    as_root /sbin/mke2fs -q -t ext4 -d "$1/root" "$1/disk" 2G
+    as_root rm -rf --one-file-system "$1/root"
+    as_root chown "$(id -u)" "$1/disk"
+}
+
+conda_forge() {
+    command -v micromamba >/dev/null || { echo "micromamba is needed: https://mamba.readthedocs.io" >&2; exit 1; }
+    rmdir "$1"
+    micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+}
+
+# Arm's packages with all that they depend on, fetched without telling this system about Arm.
+arm64_libraries() {
+    local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)"
+        -o Dir::State="$1/apt" -o Dir::State::status=/dev/null -o Dir::Cache="$1/apt" -o Debug::NoLocking=1)
+    mkdir -p "$1"/apt/{lists,archives}/partial "$1/link"
+    "${apt[@]}" update
+    "${apt[@]}" install --yes --download-only --no-install-recommends "${@:2}"
+    for package in "$1"/apt/archives/*.deb; do dpkg-deb --extract "$package" "$1"; done
+    rm -rf "$1/apt"
+    for library in "$1"/usr/lib/aarch64-linux-gnu/lib{gst,glib,gobject,gio}*.so.0; do
+        ln -s "$library" "$1/link/$(basename "$library" .0)"
+    done
+}
+
 # The peer shares the trainer's torch rather than download another 4 GB.
 peer_environment() {
     python3 -m venv "$1"
@@ -81,6 +116,7 @@ runtime() {
     command -v cargo >/dev/null || { echo "Rust 1.92 or later is needed: https://rustup.rs" >&2; exit 1; }
     packages build-essential pkg-config ca-certificates
     once onnxruntime-cpu wheel 'onnxruntime>=1.19,<1.33'
+    ln -sfn "$cache/onnxruntime-cpu/onnxruntime" .deps/onnxruntime
 }
 
 torch() {
@@ -104,16 +140,39 @@ for part in "$@"; do
         ln -sfn "$cache/clip/usr/share/doc/opencv-doc/examples/data/vtest.avi" .deps/sample.avi
         ;;
     tools)
-        packages ffmpeg imagemagick
-        once tools python_environment 'ruff==0.17.*' 'mypy==2.5.*' 'pycocotools==2.0.*' onnx
+        packages ffmpeg imagemagick gstreamer1.0-tools chromium chromium-driver minisign openssl
+        once tools python_environment 'ruff==0.17.*' 'mypy==2.5.*' 'pycocotools==2.0.*' onnx jsonschema
         ln -sfn "$cache/tools" .deps/tools
         ;;
+    servers)
+        packages mosquitto-clients libdlt2 libwebsockets17 libwrap0
+        once servers servers
+        ln -sfn "$cache/servers/usr" .deps/servers
+        ;;
+    ip-camera)
+        once mediamtx conda_forge mediamtx
+        ln -sfn "$cache/mediamtx/bin/mediamtx" .deps/mediamtx
+        ;;
+    arm64)
+        packages qemu-user
+        once cross-tools conda_forge rust=1.94 rust-std-aarch64-unknown-linux-gnu=1.94 gcc_impl_linux-aarch64 sysroot_linux-aarch64=2.28
+        once arm64-root arm64_libraries libgstrtspserver-1.0-0 libstdc++6
+        # Later ones want an Arm /proc/cpuinfo, and so could not be tested under qemu-user.
+        once arm64-onnxruntime wheel 'onnxruntime==1.20.*' --only-binary :all: --python-version 3.11 --platform manylinux_2_28_aarch64
+        mkdir -p .deps/arm64
+        ln -sfn "$cache/cross-tools" .deps/arm64/toolchain
+        ln -sfn "$cache/arm64-root" .deps/arm64/root
+        ln -sfn "$cache/arm64-onnxruntime/onnxruntime" .deps/arm64/onnxruntime
+        ;;
     rig)
-        # The camera test exists only there.
+        # The virtual machine's tests exist only there.
         [ "$(uname -m)" = x86_64 ] || continue
-        packages qemu-system-x86 busybox-static cpio kmod xz-utils v4l-utils
+        packages qemu-system-x86 busybox-static cpio kmod xz-utils v4l-utils mmdebstrap e2fsprogs
         once kernel kernel
         ln -sfn "$cache/kernel" .deps/kernel
+        # The package's own dependencies, so that one that is missing from its list shows.
+        once debian debian_disk "systemd,udev,$(sed -n 's/^Depends: libc6 ([^)]*), //p' systemd/debian/control | tr -d ' ')"
+        ln -sfn "$cache/debian/disk" .deps/debian.disk
         ;;
     peer)
         packages ffmpeg libgl1

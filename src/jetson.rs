@@ -24,7 +24,8 @@ fn works(name: &str, description: &str) -> bool {
     let trial = || {
         let pipeline = Pipeline::parse(&format!("{TEST_FRAMES} ! {description} ! appsink name=out sync=false"))?;
         pipeline.change_state(gst::State::Playing)?;
-        let sample = pipeline.element::<gstreamer_app::AppSink>("out")?.try_pull_sample(gst::ClockTime::from_seconds(3));
+        let sample =
+            pipeline.element::<gstreamer_app::AppSink>("out")?.try_pull_sample(gst::ClockTime::from_seconds(3));
         pipeline.check()?;
         anyhow::ensure!(sample.is_some(), "no frame came out");
         Ok(())
@@ -50,9 +51,12 @@ pub fn force_key_frame(pipeline: &Pipeline) {
 /// If the hardware decoder does not work, GStreamer is kept from choosing it.
 pub fn use_decoder_if_it_works() -> Result<bool> {
     static WORKS: LazyLock<bool> = LazyLock::new(|| {
-        let description = format!("x264enc speed-preset=ultrafast tune=zerolatency ! h264parse ! nvv4l2decoder ! {DOWNLOAD}");
+        let description =
+            format!("x264enc speed-preset=ultrafast tune=zerolatency ! h264parse ! nvv4l2decoder ! {DOWNLOAD}");
         let works = works("nvv4l2decoder", &description);
-        gst::ElementFactory::find("nvv4l2decoder").filter(|_| !works).inspect(|decoder| decoder.set_rank(gst::Rank::NONE));
+        gst::ElementFactory::find("nvv4l2decoder")
+            .filter(|_| !works)
+            .inspect(|decoder| decoder.set_rank(gst::Rank::NONE));
         works
     });
     crate::gst::init()?;
@@ -96,7 +100,8 @@ mod tests {
 
     #[test]
     fn video_that_software_decodes_is_linked_directly() {
-        let pipeline = Pipeline::parse(&format!("{TEST_FRAMES} ! jpegenc ! decodebin name=decoder  fakesink name=next")).unwrap();
+        let pipeline =
+            Pipeline::parse(&format!("{TEST_FRAMES} ! jpegenc ! decodebin name=decoder  fakesink name=next")).unwrap();
         link_when_decoding(&pipeline.element("decoder").unwrap(), pipeline.element("next").unwrap());
         pipeline.change_state(gst::State::Playing).unwrap();
         assert!(pipeline.wait_for(gst::MessageType::Eos, gst::ClockTime::from_seconds(60)).unwrap());

@@ -32,6 +32,8 @@ mod encode;
 mod escape;
 #[cfg(feature = "daemon")]
 mod events;
+#[cfg(all(test, feature = "daemon"))]
+mod fuzz;
 #[cfg(feature = "daemon")]
 mod gst;
 #[cfg(feature = "daemon")]

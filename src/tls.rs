@@ -22,8 +22,12 @@ pub fn client(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>> {
         None => rustls_native_certs::load_native_certs().certs,
     });
     ensure!(!roots.is_empty(), "found no certificate authority; `ca_file` must be PEM, or install ca-certificates");
-    let verifier = Arc::new(ClockMayLag(WebPkiServerVerifier::builder(roots.into()).build()?));
-    Ok(Arc::new(ClientConfig::builder().dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()))
+    #[expect(deprecated, reason = "ureq links ring already, and the alternative is a second library in C")]
+    let ring = Arc::new(rustls::crypto::ring::default_provider());
+    let verifier =
+        Arc::new(ClockMayLag(WebPkiServerVerifier::builder_with_provider(roots.into(), ring.clone()).build()?));
+    let builder = ClientConfig::builder_with_provider(ring).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()))
 }
 
 /// The usual checks, but a chain from the future is judged as of the day it starts.
@@ -43,7 +47,9 @@ impl ServerCertVerifier for ClockMayLag {
     ) -> Result<ServerCertVerified, Error> {
         loop {
             match self.0.verify_server_cert(certificate, chain, name, ocsp, now) {
-                Err(Error::InvalidCertificate(CertificateError::NotValidYetContext { not_before, .. })) if not_before > now => {
+                Err(Error::InvalidCertificate(CertificateError::NotValidYetContext { not_before, .. }))
+                    if not_before > now =>
+                {
                     now = not_before;
                 }
                 verdict => return verdict,

@@ -5,28 +5,10 @@ mod common;
 use std::{fs, os::unix::fs::PermissionsExt};
 
 use common::*;
-use serde_json::Value;
-
-/// A second of the known picture.
-fn with_clip() -> Scratch {
-    let scratch = Scratch::new();
-    scratch.shell("ffmpeg -v error -framerate 10 -loop 1 -i known.jpg -t 1 -pix_fmt yuv420p -crf 12 clip.mp4");
-    scratch
-}
-
-fn view(url: &str, transport: &str, file: &str) -> String {
-    format!(
-        "timeout 60 ffmpeg -v error -xerror -y -rtsp_transport {transport} -analyzeduration 0 -fpsprobesize 0 -i {url} -frames:v 5 -update 1 {file}"
-    )
-}
-
-fn frames(events: &[Value], camera: &str) -> Vec<u64> {
-    events.iter().filter(|event| event["camera"] == camera).filter_map(|event| event["frame"].as_u64()).collect()
-}
 
 #[test]
 fn viewers_over_tcp_and_udp_see_the_overlay_and_sigterm_ends_it_cleanly() {
-    let scratch = with_clip();
+    let scratch = Scratch::with_clip();
     let mut daemon = scratch.daemon(&["--camera", "clip.mp4", "--loop"]);
     let url = daemon.url("cam0");
     scratch.shell(&format!("{} & {} && wait $!", view(&url, "tcp", "tcp.png"), view(&url, "udp", "udp.png")));
@@ -73,7 +55,7 @@ fn a_stalled_viewer_holds_up_nobody_else() {
 
 #[test]
 fn files_play_to_their_end_under_their_names() {
-    let scratch = with_clip();
+    let scratch = Scratch::with_clip();
     let config = "rtsp = 'off'\nevents = '-'\n[[camera]]\nname = 'front'\nsource = 'clip.mp4'\n[[camera]]\nsource = 'gst:videotestsrc num-buffers=7'";
     fs::write(scratch.path("van.toml"), config).unwrap();
     let events = scratch.events(&["--config", "van.toml"]);
@@ -89,7 +71,7 @@ fn frames_that_come_too_fast_are_skipped_and_show_as_gaps() {
 
 #[test]
 fn an_ip_camera_is_lost_shown_as_a_card_and_found_again_without_leaking_its_password() {
-    let camera_side = with_clip();
+    let camera_side = Scratch::with_clip();
     fs::write(camera_side.path("camera.toml"), "password = 'hunter2'\nmin_score = 1.0").unwrap();
     let start_camera = |address: &str| {
         camera_side.daemon(&["--camera", "clip.mp4", "--loop", "--config", "camera.toml", "--rtsp", address])
@@ -118,7 +100,7 @@ fn an_ip_camera_is_lost_shown_as_a_card_and_found_again_without_leaking_its_pass
 
 #[test]
 fn beyond_loopback_a_viewer_needs_the_generated_password() {
-    let scratch = with_clip();
+    let scratch = Scratch::with_clip();
     let daemon = scratch.daemon(&["--camera", "clip.mp4", "--loop", "--rtsp", "0.0.0.0:0"]);
     let password = scratch.read("state/password").trim().to_owned();
     assert_eq!(fs::metadata(scratch.path("state/password")).unwrap().permissions().mode() & 0o777, 0o600);
@@ -132,14 +114,14 @@ fn beyond_loopback_a_viewer_needs_the_generated_password() {
 
 #[test]
 fn a_full_disk_is_reported_once_and_does_not_stop_the_run() {
-    let output = with_clip().run(&["--camera", "clip.mp4", "--rtsp", "off", "--events", "/dev/full"]);
+    let output = Scratch::with_clip().run(&["--camera", "clip.mp4", "--rtsp", "off", "--events", "/dev/full"]);
     assert!(output.status.success());
     assert_eq!(String::from_utf8_lossy(&output.stderr).matches("No space left").count(), 1);
 }
 
 #[test]
 fn events_are_appended_after_a_line_torn_by_a_power_cut() {
-    let scratch = with_clip();
+    let scratch = Scratch::with_clip();
     fs::write(scratch.path("events.jsonl"), "{\"frame\":1}\n{\"fra").unwrap();
     scratch.events(&["--camera", "clip.mp4", "--rtsp", "off", "--events", "events.jsonl"]);
     let text = scratch.read("events.jsonl");

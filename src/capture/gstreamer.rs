@@ -61,7 +61,9 @@ impl GstSource {
                 let head = format!("{} ! decodebin name=decoder", description.trim_end_matches([' ', '!']));
                 Self::open_with(address, &head, pace)
             }
-            _ => Self::open_with(address, "uridecodebin name=input caps=video/x-raw(ANY) expose-all-streams=false", pace),
+            _ => {
+                Self::open_with(address, "uridecodebin name=input caps=video/x-raw(ANY) expose-all-streams=false", pace)
+            }
         }
     }
 
@@ -141,12 +143,14 @@ fn set_location(pipeline: &Pipeline, address: &Address) -> Result<()> {
 /// Unless the sink says that it can read a decoder's padded rows, every frame is copied without them.
 fn accept_padded_rows(sink: &AppSink) -> Result<()> {
     let pad = sink.static_pad("sink").context("the sink has no pad")?;
-    pad.add_probe(gst::PadProbeType::QUERY_DOWNSTREAM, |_, probe| match probe.query_mut().map(|query| query.view_mut()) {
-        Some(gst::QueryViewMut::Allocation(allocation)) => {
-            allocation.add_allocation_meta::<VideoMeta>(None);
-            gst::PadProbeReturn::Handled
+    pad.add_probe(gst::PadProbeType::QUERY_DOWNSTREAM, |_, probe| {
+        match probe.query_mut().map(|query| query.view_mut()) {
+            Some(gst::QueryViewMut::Allocation(allocation)) => {
+                allocation.add_allocation_meta::<VideoMeta>(None);
+                gst::PadProbeReturn::Handled
+            }
+            _ => gst::PadProbeReturn::Ok,
         }
-        _ => gst::PadProbeReturn::Ok,
     });
     Ok(())
 }

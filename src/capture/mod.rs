@@ -2,7 +2,7 @@
 
 mod address;
 mod gstreamer;
-mod mjpeg;
+pub mod mjpeg;
 pub mod v4l2;
 
 use std::time::Duration;

@@ -70,7 +70,8 @@ impl Stopwatch {
 
 pub fn run(shelf: &Shelf, json: bool) -> Result<()> {
     let (engine, mut detector) = Engine::start(shelf, 1)?;
-    let known = shelf.first()?.1.known.or(shelf.open(&Source::BuiltIn)?.known).context("there is no picture to time")?;
+    let known =
+        shelf.first()?.1.known.or(shelf.open(&Source::BuiltIn)?.known).context("there is no picture to time")?;
     let picture = file::decode(known.jpeg.to_vec())?;
     let mut sizes = Vec::new();
     for size in SIZES {
@@ -102,7 +103,13 @@ pub fn run(shelf: &Shelf, json: bool) -> Result<()> {
     Ok(())
 }
 
-fn measure(shelf: &Shelf, engine: &Engine, detector: &mut Detector, picture: Pixels, size: Size) -> Result<BTreeMap<&'static str, Time>> {
+fn measure(
+    shelf: &Shelf,
+    engine: &Engine,
+    detector: &mut Detector,
+    picture: Pixels,
+    size: Size,
+) -> Result<BTreeMap<&'static str, Time>> {
     let (pool, whole, input_size) = (Pool::default(), picture.format().size.rect(), detector.metadata().input);
     let (mut preparer, mut light, mut watch) = (Preparer::new(input_size), Light::default(), Watch::new(None, true));
     let (mut overlay, mut tracker) = (Overlay::new(shelf.config.explain), Tracker::default());
@@ -111,7 +118,13 @@ fn measure(shelf: &Shelf, engine: &Engine, detector: &mut Detector, picture: Pix
     for index in 0..FRAMES {
         let left = 0.1 * whole.x2 * index as f32 / FRAMES as f32;
         let mut frame = Canvas::new(size, Layout::I420, Colour::HD_VIDEO, &pool);
-        frame.paste_part(picture, Rect::new(left, 0.0, left + 0.9 * whole.x2, whole.y2), Area { x: 0, y: 0, size }, None, &pool);
+        frame.paste_part(
+            picture,
+            Rect::new(left, 0.0, left + 0.9 * whole.x2, whole.y2),
+            Area { x: 0, y: 0, size },
+            None,
+            &pool,
+        );
         let pixels = frame.pixels();
         let scores = detector.detect_in(pixels, Some(0.001))?.detections;
         filter.min_score = scores.iter().take(BOXES).next_back().map(|weakest| weakest.score);

@@ -41,7 +41,10 @@ impl Report {
 
     /// For what the daemon can do without.
     fn note(&self, what: &str, outcome: Result<String>) -> Result<()> {
-        outcome.map_or_else(|error| print(format_args!("note     {what}: {error:#}")), |finding| Self::default().check(what, Ok(finding)))
+        outcome.map_or_else(
+            |error| print(format_args!("note     {what}: {error:#}")),
+            |finding| Self::default().check(what, Ok(finding)),
+        )
     }
 }
 
@@ -52,7 +55,10 @@ pub fn run(shelf: &Shelf, runtime_loaded: Result<()>) -> Result<()> {
     let service_runs = is_active.is_ok_and(|answer| answer.status.success());
 
     let has_runtime = runtime_loaded.is_ok();
-    report.check("ONNX Runtime", runtime_loaded.map(|()| runtime::library().unwrap_or(Path::new("")).display().to_string()))?;
+    report.check(
+        "ONNX Runtime",
+        runtime_loaded.map(|()| runtime::library().unwrap_or(Path::new("")).display().to_string()),
+    )?;
     if has_runtime {
         model(shelf, &mut report)?;
     }
@@ -69,7 +75,8 @@ pub fn run(shelf: &Shelf, runtime_loaded: Result<()>) -> Result<()> {
     let encoder = encode::encoder_name().map(String::from);
     if config.rtsp.is_some() { report.check("H.264 encoder", encoder) } else { report.note("H.264 encoder", encoder) }?;
     if jetson::is_this_one() {
-        let decoder = jetson::use_decoder_if_it_works().map(|works| if works { "nvv4l2decoder" } else { "software" }.into());
+        let decoder =
+            jetson::use_decoder_if_it_works().map(|works| if works { "nvv4l2decoder" } else { "software" }.into());
         report.note("decoder", decoder)?;
     }
     if let Some(address) = config.rtsp {
@@ -127,7 +134,9 @@ fn camera(camera: &Camera, service_runs: bool) -> Result<String> {
     let (mut source, started) = (Opener::new(&camera.address, &camera.wish, false).open()?, Instant::now());
     while started.elapsed() < FRAME_WAIT {
         match source.next()? {
-            Capture::Frame(frame) => return Ok(format!("{} gives {}{offered}", camera.address, frame.pixels().format().size)),
+            Capture::Frame(frame) => {
+                return Ok(format!("{} gives {}{offered}", camera.address, frame.pixels().format().size));
+            }
             Capture::End => break,
             Capture::Damaged | Capture::Waiting => {}
         }
@@ -138,7 +147,9 @@ fn camera(camera: &Camera, service_runs: bool) -> Result<String> {
 fn port(address: SocketAddr, flag: &str, service_runs: bool) -> Result<String> {
     match TcpListener::bind(address) {
         Ok(_) => Ok(format!("{address} is free")),
-        Err(error) if error.kind() == ErrorKind::AddrInUse && service_runs => Ok(format!("{address} is taken, as the service is running")),
+        Err(error) if error.kind() == ErrorKind::AddrInUse && service_runs => {
+            Ok(format!("{address} is taken, as the service is running"))
+        }
         Err(error) => bail!(
             "{address}: {error}; `sudo ss -ltnp sport = :{}` shows who has it, and --{flag} takes another",
             address.port()
@@ -155,13 +166,18 @@ fn state_folder(folder: &Path) -> Result<String> {
     let path = folder.display();
     match owner::as_owner_of(folder, write) {
         Ok(()) => Ok(format!("{path} can be written")),
-        Err(error) if error.kind() == ErrorKind::StorageFull => bail!("{path}: {error}; `sudo du -xh {path}` shows what it holds"),
-        Err(error) => bail!("{path}: {error}; for the service's folder run `sudo hiproto-edge doctor`, else name another with --state-dir"),
+        Err(error) if error.kind() == ErrorKind::StorageFull => {
+            bail!("{path}: {error}; `sudo du -xh {path}` shows what it holds")
+        }
+        Err(error) => bail!(
+            "{path}: {error}; for the service's folder run `sudo hiproto-edge doctor`, else name another with --state-dir"
+        ),
     }
 }
 
 fn certificates(config: &Config, report: &mut Report) -> Result<()> {
-    let ends = [("update", &config.update.url, &config.update.ca_file), ("mqtt", &config.mqtt.url, &config.mqtt.ca_file)];
+    let ends =
+        [("update", &config.update.url, &config.update.ca_file), ("mqtt", &config.mqtt.url, &config.mqtt.ca_file)];
     for (name, url, ca_file) in ends {
         if url.as_ref().is_some_and(|url| url.scheme().ends_with('s')) {
             report.check(&format!("{name} certificates"), tls::client(ca_file.as_deref()).map(|_| "found".into()))?;

@@ -82,7 +82,9 @@ pub unsafe fn run(built_in: BuiltIn) -> Result<()> {
     let load_runtime = || unsafe { runtime::load(shelf.config.onnxruntime.as_deref()) };
     match command {
         None => load_runtime().and_then(|()| pipeline::live::run(shelf.clone(), file.is_some().then_some(read_config))),
-        Some(Command::Detect { paths, out }) => load_runtime().and_then(|()| pipeline::batch::run(&shelf, &paths, out.as_deref())),
+        Some(Command::Detect { paths, out }) => {
+            load_runtime().and_then(|()| pipeline::batch::run(&shelf, &paths, out.as_deref()))
+        }
         Some(Command::Doctor) => doctor::run(&shelf, load_runtime()),
         Some(Command::Bench { json }) => load_runtime().and_then(|()| bench::run(&shelf, json)),
         Some(Command::Model(command)) => command.run(&shelf.config, load_runtime),

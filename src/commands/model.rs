@@ -46,8 +46,15 @@ impl Command {
             Self::Status { json: true } => print(serde_json::to_string(&store.read()?.summary())?),
             Self::Status { json: false } => print(store.read()?.summary()),
             Self::Install { site, key } => {
-                let keys = if key.is_empty() { config.update.keys.clone() } else { key.iter().map(|file| Key::read(file)).collect::<Result<_>>()? };
-                ensure!(!keys.is_empty(), "only signed releases are installed; give --key FILE, or `update.keys` in the config");
+                let keys = if key.is_empty() {
+                    config.update.keys.clone()
+                } else {
+                    key.iter().map(|file| Key::read(file)).collect::<Result<_>>()?
+                };
+                ensure!(
+                    !keys.is_empty(),
+                    "only signed releases are installed; give --key FILE, or `update.keys` in the config"
+                );
                 ensure!(site.is_dir(), "{} is not a folder; name a copy of the site", site.display());
                 load_runtime()?;
                 let installer = Installer::new(Site::Folder(site), keys, config);
@@ -58,19 +65,26 @@ impl Command {
             }
             Self::Rollback => {
                 let releases = store.read()?.releases;
-                let active = &releases.first().context("no release is installed, so there is nothing to roll back")?.manifest;
+                let active =
+                    &releases.first().context("no release is installed, so there is nothing to roll back")?.manifest;
                 ensure!(
                     releases.len() > 1 || config.built_in_model,
                     "release {} is the only one here, and `built_in_model` is false; the vehicle would be left without a model",
                     active.sequence
                 );
-                owner::as_owner_of(&config.state_dir, || store.change(|state| state.fail(active, "it was rolled back by hand")))?;
+                owner::as_owner_of(&config.state_dir, || {
+                    store.change(|state| state.fail(active, "it was rolled back by hand"))
+                })?;
                 print(store.read()?.summary())
             }
             Self::Check { folder } => {
                 load_runtime()?;
                 let verdict = prove(&folder);
-                print(verdict.as_ref().map_or_else(|error| format!("{error:#}"), |()| "it passes its known picture".into()))?;
+                print(
+                    verdict
+                        .as_ref()
+                        .map_or_else(|error| format!("{error:#}"), |()| "it passes its known picture".into()),
+                )?;
                 verdict.ok().with_context(|| format!("{} would be refused", folder.display()))
             }
         }

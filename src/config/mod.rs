@@ -13,9 +13,17 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 
-pub use self::{cameras::Camera, sections::{Mqtt, Record, Update}};
 use self::values::{Listen, Score};
-use crate::{files::read_limited, infer::{Precision, Provider}, model::Enhance, overlay::Explain};
+pub use self::{
+    cameras::Camera,
+    sections::{Mqtt, Record, Update},
+};
+use crate::{
+    files::read_limited,
+    infer::{Precision, Provider},
+    model::Enhance,
+    overlay::Explain,
+};
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 const DEFAULT_RTSP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8554);
@@ -132,7 +140,7 @@ impl Settings {
         self.state_dir.is_some()
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
         // toml's own message quotes the line, which may hold a password.
         toml::from_str(text).map_err(|error| {
             let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
@@ -161,7 +169,7 @@ impl Config {
         Self::merge(flags, file.map(read).transpose()?.unwrap_or_default(), folder)
     }
 
-    fn merge(flags: Settings, file: Settings, folder: &Path) -> Result<Self> {
+    pub(crate) fn merge(flags: Settings, file: Settings, folder: &Path) -> Result<Self> {
         let in_folder = |path: PathBuf| if path == Path::new("-") { path } else { folder.join(path) };
         let (cameras, camera_folder) =
             if flags.camera.is_empty() { (file.camera, folder) } else { (flags.camera, Path::new("")) };

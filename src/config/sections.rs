@@ -97,7 +97,10 @@ impl Mqtt {
     pub(super) fn resolve(self, folder: &Path) -> Result<Self> {
         if let Some(url) = &self.url {
             ensure!(matches!(url.scheme(), "mqtt" | "mqtts"), "`mqtt.url` must start with mqtt:// or mqtts://");
-            ensure!(url.username().is_empty() && url.password().is_none(), "give the login as `mqtt.user` and `mqtt.password`, not in `mqtt.url`");
+            ensure!(
+                url.username().is_empty() && url.password().is_none(),
+                "give the login as `mqtt.user` and `mqtt.password`, not in `mqtt.url`"
+            );
             ensure!(self.ca_file.is_none() || url.scheme() == "mqtts", "`mqtt.ca_file` needs an mqtts:// URL");
         }
         ensure!(self.password.is_none() || self.user.is_some(), "`mqtt.password` needs `mqtt.user`");

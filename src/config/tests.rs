@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use clap::{CommandFactory, Parser};
 
 use super::*;
-use crate::{capture::Address, cli::Cli};
+use crate::{capture::Address, commands::Cli};
 
 const ANNOTATED: &str = include_str!("../../config/hiproto-edge.toml");
 
@@ -16,17 +16,30 @@ fn error(file: &str) -> String {
     format!("{:#}", config("", file).err().unwrap())
 }
 
+fn accepted_keys(section: &str) -> Vec<String> {
+    let refusal = error(&format!("{section}unknown = 1"));
+    let quoted = refusal.split_once("expected one of").unwrap().1.split('`').skip(1).step_by(2);
+    quoted.map(|key| key.replace('-', "_")).collect()
+}
+
 #[test]
 fn the_annotated_config_has_every_key_at_its_default_and_every_flag_is_a_key() {
     assert!(config("", ANNOTATED).unwrap() == config("", "").unwrap());
     let is_setting = |line: &&str| line.split_once(" = ").is_some_and(|(key, _)| !key.contains(' '));
     let settings: Vec<_> = ANNOTATED.lines().map(|line| line.trim_start_matches("# ")).filter(is_setting).collect();
-    config("", &settings.join("\n")).unwrap();
+    Settings::parse(&settings.join("\n")).unwrap();
     let listed: BTreeSet<_> = settings.iter().map(|line| line.split(' ').next().unwrap().to_owned()).collect();
 
-    let refusal = error("unknown = 1");
-    let accepted = refusal.split_once("expected one of").unwrap().1.split('`').skip(1).step_by(2);
-    assert_eq!(listed, accepted.map(|key| key.replace('-', "_")).collect());
+    let sections = ["update.", "mqtt.", "record."];
+    let keys = [""]
+        .into_iter()
+        .chain(sections)
+        .flat_map(|section| accepted_keys(section).into_iter().map(move |key| format!("{section}{key}")));
+    assert_eq!(listed, keys.filter(|key| !sections.contains(&format!("{key}.").as_str())).collect());
+
+    let example: String = ANNOTATED.lines().filter_map(|line| line.strip_prefix("#   ")).collect();
+    config("", &format!("camera = {example}")).unwrap();
+    assert!(accepted_keys("camera.").iter().all(|key| example.contains(&format!(" {key} = "))));
     for flag in Cli::command().get_arguments().filter_map(|flag| flag.get_long()).filter(|&flag| flag != "config") {
         assert!(listed.contains(&flag.replace('-', "_")), "--{flag}");
     }
@@ -41,7 +54,7 @@ fn flags_win_and_only_the_files_paths_start_from_its_folder() {
     assert_eq!((from_file.min_score, from_file.explain, from_file.rtsp), (Some(1.0), Explain::Off, None));
 
     let overridden = config("--camera b.mp4 --model mine --min-score 0.5 --explain heat --rtsp 9000", file).unwrap();
-    assert!(overridden.cameras == [Camera { name: "cam0".into(), address: Address::File("b.mp4".into()) }]);
+    assert!(overridden.cameras.len() == 1 && overridden.cameras[0].address == Address::File("b.mp4".into()));
     assert_eq!((overridden.model, overridden.min_score), (Some("mine".into()), Some(0.5)));
     assert_eq!((overridden.explain, overridden.rtsp), (Explain::Heat, "127.0.0.1:9000".parse().ok()));
 }
@@ -61,7 +74,12 @@ fn mistakes_are_named_with_their_line() {
         ("loop = true\nmin_score = 50", ["line 2 (`min_score`)", "from 0 to 1"]),
         ("rtsp = 'everywhere'", ["`rtsp`", "127.0.0.1:8554"]),
         ("camera = [{ name = 'cam1', source = 'a' }, 'b']", ["two cameras", "cam1"]),
-        ("camera = { name = 'a/b', source = 'a' }", ["`a/b`", "letters"]),
+        ("camera = { name = '..', source = 'a' }", ["\"..\"", "dots"]),
+        ("camera = { source = 'a', rotate = 45 }", ["cam0", "`rotate`"]),
+        ("camera = { source = 'a', ignore = [[[0, 0], [640, 0], [0, 480]]] }", ["`ignore`", "from 0 to 1"]),
+        ("camera = { source = 'a.mp4', size = '640x480' }", ["`size`", "V4L2"]),
+        ("update.url = 'https://site.example'", ["`update.keys`", "signed"]),
+        ("[mqtt]\nurl = 'tcp://broker.example'", ["`mqtt.url`", "mqtts://"]),
     ] {
         assert!(words.iter().all(|word| error(file).contains(word)), "{}", error(file));
     }
@@ -72,6 +90,9 @@ fn a_mistake_on_a_line_with_a_password_does_not_repeat_it() {
     for file in [
         "password = 987654",
         "pasword = '987654'",
+        "update.token = 987654",
+        "update.keys = ['987654']",
+        "mqtt.url = 'mqtt://me:987654@broker.example'",
         "camera = 'rtsp://me:987654@cam",
         "camera 'rtsp://me:987654@cam?a=1'",
     ] {

@@ -38,14 +38,16 @@ impl Filter {
             let point = [rect.x1 + step(point % GRID) * rect.width(), rect.y1 + step(point / GRID) * rect.height()];
             self.ignore.iter().any(|polygon| contains(polygon, point))
         };
-        !self.ignore.is_empty() && (0..GRID * GRID).filter(is_ignored).count() as f32 > MOST_IGNORED * (GRID * GRID) as f32
+        !self.ignore.is_empty()
+            && (0..GRID * GRID).filter(is_ignored).count() as f32 > MOST_IGNORED * (GRID * GRID) as f32
     }
 }
 
 /// A ray from inside a polygon crosses an odd number of its edges.
 fn contains(polygon: &[[f32; 2]], [x, y]: [f32; 2]) -> bool {
     let edges = polygon.iter().zip(polygon.iter().cycle().skip(1));
-    let crossed = edges.filter(|&(&[x1, y1], &[x2, y2])| (y1 > y) != (y2 > y) && x < x1 + (y - y1) / (y2 - y1) * (x2 - x1));
+    let crossed =
+        edges.filter(|&(&[x1, y1], &[x2, y2])| (y1 > y) != (y2 > y) && x < x1 + (y - y1) / (y2 - y1) * (x2 - x1));
     crossed.count() % 2 == 1
 }
 

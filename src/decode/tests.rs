@@ -62,7 +62,14 @@ fn a_cell_gives_its_box_in_source_pixels_and_its_evidence() {
     let (found, evidence) = scene.decode(0.25);
     assert_eq!(
         found,
-        [Detection { class: 0, score: sigmoid(1.0), rect: Rect::new(46.0, 30.0, 66.0, 50.0), level: 0, cell: 27, track: None }]
+        [Detection {
+            class: 0,
+            score: sigmoid(1.0),
+            rect: Rect::new(46.0, 30.0, 66.0, 50.0),
+            level: 0,
+            cell: 27,
+            track: None
+        }]
     );
     let why = evidence.explain(&found[0]);
     assert_eq!((why.prototype, why.background, why.runner_up), (sigmoid(3.0), sigmoid(-1.0), Some((1, 0.5))));

@@ -37,7 +37,9 @@ impl Choice {
             let options = Options { provider, ..options.clone() };
             match choose_graphs(bundle, &options) {
                 Ok((graphs, detector)) => return Ok((Self { graphs, options, passed_over }, detector)),
-                Err(error) if index + 1 < providers.len() => passed_over.push(format!("not using {provider}: {error:#}")),
+                Err(error) if index + 1 < providers.len() => {
+                    passed_over.push(format!("not using {provider}: {error:#}"))
+                }
                 Err(error) if provider == Provider::Cpu => {
                     return Err(error.context(format!("cannot run the model {}", bundle.full.usual.origin)));
                 }
@@ -119,7 +121,11 @@ fn candidates<'a>(bundle: &'a Bundle, options: &Options) -> Result<Vec<&'a Graph
     };
     Ok(match options.precision {
         Precision::Int8 if bundle.full.usual.metadata.quantised.is_none() => {
-            vec![quantised.context("it has no INT8 graph for this provider; export it with --int8, or use --precision auto")?]
+            vec![
+                quantised.context(
+                    "it has no INT8 graph for this provider; export it with --int8, or use --precision auto",
+                )?,
+            ]
         }
         Precision::Auto => [&bundle.full].into_iter().chain(quantised.filter(keeps_accuracy)).collect(),
         _ => vec![&bundle.full],

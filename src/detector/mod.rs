@@ -86,7 +86,8 @@ impl Detector {
     pub fn known_boxes(&mut self, jpeg: &[u8], is_dark: bool) -> Result<Vec<KnownBox>> {
         let picture = file::decode(jpeg.into()).context("its known picture cannot be read")?;
         let Findings { detections, evidence, .. } = self.detect_still((&picture).into(), is_dark, None)?;
-        let named = |&Detection { class, score, rect, .. }| KnownBox { class: evidence.classes()[class].clone(), score, rect };
+        let named =
+            |&Detection { class, score, rect, .. }| KnownBox { class: evidence.classes()[class].clone(), score, rect };
         Ok(detections.iter().map(named).collect())
     }
 

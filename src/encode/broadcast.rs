@@ -1,10 +1,7 @@
 //! One camera's stream: encoded once, and handed to each viewer through a queue of its own, so
 //! that a stalled viewer harms only itself.
 
-use std::{
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use gstreamer::{self as gst, prelude::*};
@@ -49,7 +46,8 @@ impl Audience {
     }
 
     fn wants_key_frame(&self) -> bool {
-        self.0.lock()
+        self.0
+            .lock()
             .iter()
             .any(|viewer| !viewer.in_step && viewer.has_room() && viewer.queue.current_running_time().is_some())
     }

@@ -36,12 +36,8 @@ impl VideoFile {
     fn new(file: File, format: Format, frame_duration: Option<Duration>, purpose: Purpose) -> Result<Self> {
         let container = if purpose == Purpose::Recording { "matroskamux" } else { "h264parse ! mp4mux" };
         let tail = format!("{container} ! fdsink fd={} sync=false", file.as_raw_fd());
-        let encoder = Encoder::new(
-            format,
-            frame_duration.filter(|time| !time.is_zero()).unwrap_or(USUAL_FRAME),
-            purpose,
-            &tail,
-        )?;
+        let encoder =
+            Encoder::new(format, frame_duration.filter(|time| !time.is_zero()).unwrap_or(USUAL_FRAME), purpose, &tail)?;
         let (signal, hungry) = bounded(1);
         encoder
             .input
@@ -51,7 +47,12 @@ impl VideoFile {
     }
 
     /// Keeps the source's timing where it has any that moves forward.
-    pub fn write(&mut self, picture: impl AsRef<[u8]> + Send + 'static, position: Option<Duration>, duration: Option<Duration>) -> Result<()> {
+    pub fn write(
+        &mut self,
+        picture: impl AsRef<[u8]> + Send + 'static,
+        position: Option<Duration>,
+        duration: Option<Duration>,
+    ) -> Result<()> {
         // appsrc can block by itself, but then for ever if the disk fills.
         while self.encoder.backlog() >= MOST_QUEUED {
             let _ = self.hungry.recv_timeout(Duration::from_millis(100));

@@ -116,7 +116,15 @@ impl Encoder {
         .iter()
         .map(|&plane| (format.planes[plane].offset, format.planes[plane].stride as i32))
         .unzip();
-        VideoMeta::add_full(writable, VideoFrameFlags::empty(), video_format(format), width, height, &offsets, &strides)?;
+        VideoMeta::add_full(
+            writable,
+            VideoFrameFlags::empty(),
+            video_format(format),
+            width,
+            height,
+            &offsets,
+            &strides,
+        )?;
         let pushed = self.input.push_buffer(frame);
         self.pipeline.check()?;
         pushed.map(drop).context("the encoder has stopped")

@@ -57,7 +57,14 @@ impl Server {
             glib::timeout_source_new(Duration::from_secs(2), None, glib::Priority::DEFAULT, clean_up)
                 .attach(Some(&context));
         }
-        Ok(Self { server, address, audiences, listener, main_loop: glib::MainLoop::new(Some(&context), false), thread: None })
+        Ok(Self {
+            server,
+            address,
+            audiences,
+            listener,
+            main_loop: glib::MainLoop::new(Some(&context), false),
+            thread: None,
+        })
     }
 
     /// Serves a camera at `/name`.

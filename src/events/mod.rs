@@ -108,7 +108,13 @@ impl<'a> Found<'a> {
             focus: Rounded(explanation.focus),
         };
         let rect = <[f32; 4]>::from(detection.rect).map(Rounded);
-        Self { class: &classes[detection.class], score: Rounded(detection.score), rect, track: detection.track, explanation }
+        Self {
+            class: &classes[detection.class],
+            score: Rounded(detection.score),
+            rect,
+            track: detection.track,
+            explanation,
+        }
     }
 }
 
@@ -144,7 +150,12 @@ impl Identity {
 
     /// The overlay's strip: whatever is known of time and rate, then the model and provider.
     pub fn strip(&self, time: Option<String>, rate: Option<f32>) -> String {
-        let facts = [time, rate.map(|rate| format!("{rate:.0} fps")), Some(self.model.clone()), Some(self.provider.to_string())];
+        let facts = [
+            time,
+            rate.map(|rate| format!("{rate:.0} fps")),
+            Some(self.model.clone()),
+            Some(self.provider.to_string()),
+        ];
         facts.into_iter().flatten().collect::<Vec<_>>().join("  ")
     }
 

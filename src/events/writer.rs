@@ -45,7 +45,12 @@ impl Writer {
         let mut log = Log { path: path.into(), rotate_at, open: None };
         match log.file() {
             // The disk's trouble may pass; a wrong path will not.
-            Err(error) if !matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::ReadOnlyFilesystem | ErrorKind::QuotaExceeded) => {
+            Err(error)
+                if !matches!(
+                    error.kind(),
+                    ErrorKind::StorageFull | ErrorKind::ReadOnlyFilesystem | ErrorKind::QuotaExceeded
+                ) =>
+            {
                 return Err(error).with_context(|| format!("cannot write events to {}", path.display()));
             }
             _ => {}
@@ -124,7 +129,8 @@ impl Log {
     }
 
     fn rotate(&mut self) -> io::Result<()> {
-        let aged = |age: usize| if age == 0 { self.path.clone() } else { self.path.with_added_extension(age.to_string()) };
+        let aged =
+            |age: usize| if age == 0 { self.path.clone() } else { self.path.with_added_extension(age.to_string()) };
         // Only up to the first gap, so that a rotation that keeps failing loses no more files.
         let gap = (0..OLDER_FILES_KEPT).find(|&age| !aged(age).exists()).unwrap_or(OLDER_FILES_KEPT);
         (0..gap).rev().try_for_each(|age| fs::rename(aged(age), aged(age + 1)))?;

@@ -20,7 +20,9 @@ pub const VIDEO_EXTENSIONS: [&str; 15] =
 
 /// Reads a JPEG, PNG or WebP file, whatever its name, turned the way a viewer shows it.
 pub fn read(path: &Path) -> Result<RgbImage> {
-    read_limited(path, MAX_FILE_BYTES).and_then(decode).with_context(|| format!("cannot read the picture {}", path.display()))
+    read_limited(path, MAX_FILE_BYTES)
+        .and_then(decode)
+        .with_context(|| format!("cannot read the picture {}", path.display()))
 }
 
 /// The size at which a picture is stored, and how a viewer turns it.

@@ -86,7 +86,9 @@ mod tests {
             let source = Pixels::new(format, &bytes).unwrap();
             let (format, buffer) = repack(source, Turn::new(quarters, flips), &Pool::default());
             for (x, y) in (0..size.area()).map(|pixel| (pixel % size.width, pixel / size.width)) {
-                let clockwise = |(x, y, size): (usize, usize, Size), _| (size.height - 1 - y, x, Size::new(size.height, size.width));
+                let clockwise = |(x, y, size): (usize, usize, Size), _| {
+                    (size.height - 1 - y, x, Size::new(size.height, size.width))
+                };
                 let (to_x, to_y, to) = (0..quarters).fold((x, y, size), clockwise);
                 let to_x = if flips[0] { to.width - 1 - to_x } else { to_x };
                 let to_y = if flips[1] { to.height - 1 - to_y } else { to_y };

@@ -74,7 +74,8 @@ impl<T: PrimitiveTensorElementType + Debug> Port<T> {
 
 impl Binding {
     pub fn new(session: &Session, metadata: &Metadata, on_gpu: bool) -> Result<Self> {
-        let allocator = |device, kind| Allocator::new(session, MemoryInfo::new(device, 0, AllocatorType::Device, kind)?);
+        let allocator =
+            |device, kind| Allocator::new(session, MemoryInfo::new(device, 0, AllocatorType::Device, kind)?);
         let memory = match on_gpu {
             true => Memory {
                 host: allocator(AllocationDevice::CUDA_PINNED, MemoryType::CPUOutput)?,
@@ -88,7 +89,8 @@ impl Binding {
         let mut levels = Vec::new();
         for (index, level) in metadata.levels.iter().enumerate() {
             let mut port = |name: &str, channels| {
-                Port::new(&memory, name, channels, level.scale.grid(metadata.input))?.bound_to_output(session, &mut binding)
+                Port::new(&memory, name, channels, level.scale.grid(metadata.input))?
+                    .bound_to_output(session, &mut binding)
             };
             let [classes, boxes] = output_names(index);
             levels.push([port(&classes, level.biases.len())?, port(&boxes, 4 * level.scale.bins())?]);

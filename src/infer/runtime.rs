@@ -64,7 +64,12 @@ fn installed() -> Vec<PathBuf> {
     let literal = |path: &Path| Pattern::escape(&path.to_string_lossy());
     let program = env::current_exe().ok();
     let mut folders: Vec<String> = program.as_deref().and_then(Path::parent).map(literal).into_iter().collect();
-    folders.extend(program.iter().flat_map(|program| program.ancestors().nth(2)).map(|prefix| literal(prefix) + "/lib/hiproto-edge"));
+    folders.extend(
+        program
+            .iter()
+            .flat_map(|program| program.ancestors().nth(2))
+            .map(|prefix| literal(prefix) + "/lib/hiproto-edge"),
+    );
     let home = env::home_dir().unwrap_or_else(|| "/".into());
     folders.push(format!("{}/onnxruntime-*/onnxruntime/capi", literal(&cache_dir())));
 

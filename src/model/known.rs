@@ -55,7 +55,11 @@ mod tests {
 
     fn boxes(class: &str, scores: &[f32]) -> Vec<KnownBox> {
         let at = |index: usize| Rect::around((100.0 * index as f32, 50.0), 40.0, 40.0);
-        scores.iter().enumerate().map(|(index, &score)| KnownBox { class: class.into(), score, rect: at(index) }).collect()
+        scores
+            .iter()
+            .enumerate()
+            .map(|(index, &score)| KnownBox { class: class.into(), score, rect: at(index) })
+            .collect()
     }
 
     #[test]

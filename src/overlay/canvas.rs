@@ -97,11 +97,7 @@ impl Canvas {
             .then(change.unwrap_or(Affine::IDENTITY))
             .then(Colour::RGB.to(self.format.colour));
         let mut scaled = Self::new(size, Layout::Planar, self.format.colour, pool);
-        Scaler::new(source, window, size).run(
-            pixels,
-            colour,
-            Target::planar(&mut scaled.buffer, size, (0, 0)),
-        );
+        Scaler::new(source, window, size).run(pixels, colour, Target::planar(&mut scaled.buffer, size, (0, 0)));
         scaled
     }
 
@@ -138,7 +134,8 @@ impl Canvas {
         // Whole blocks, so that every side is equally thick.
         let block = self.block() as f32;
         let [x1, y1, x2, y2] = <[f32; 4]>::from(rect).map(|edge| (edge / block).round() * block);
-        for side in [[x1, y1, x2, y1 + line], [x1, y2 - line, x2, y2], [x1, y1, x1 + line, y2], [x2 - line, y1, x2, y2]] {
+        for side in [[x1, y1, x2, y1 + line], [x1, y2 - line, x2, y2], [x1, y1, x1 + line, y2], [x2 - line, y1, x2, y2]]
+        {
             self.fill(side.into(), colour);
         }
     }

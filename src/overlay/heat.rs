@@ -48,7 +48,15 @@ impl Heat {
     }
 
     /// One level's map for one prototype over a `window` of the source, at its true strength.
-    pub fn level(&mut self, canvas: &mut Canvas, area: Area, evidence: &Evidence, window: Rect, (level, prototype): (usize, usize), colour: Rgb) {
+    pub fn level(
+        &mut self,
+        canvas: &mut Canvas,
+        area: Area,
+        evidence: &Evidence,
+        window: Rect,
+        (level, prototype): (usize, usize),
+        colour: Rgb,
+    ) {
         let size = Size::new(area.size.width / canvas.block(), area.size.height / canvas.block());
         evidence.saliency(prototype, level..level + 1, window, size, &mut self.map);
         canvas.tint(area, &self.map, colour);

@@ -10,11 +10,7 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 
 pub use self::canvas::{Area, Canvas};
-use self::{
-    canvas::Rgb,
-    heat::Heat,
-    text::Text,
-};
+use self::{canvas::Rgb, heat::Heat, text::Text};
 use crate::{
     detector::Findings,
     geometry::{Rect, Size},
@@ -161,7 +157,14 @@ impl Overlay {
             };
             canvas.paste(pixels, area, Some(DIM_GREY), &self.pool);
             for &class in &classes {
-                self.heat.level(canvas, area, evidence, evidence.letterbox.source.rect(), (level, class), class_colour(class));
+                self.heat.level(
+                    canvas,
+                    area,
+                    evidence,
+                    evidence.letterbox.source.rect(),
+                    (level, class),
+                    class_colour(class),
+                );
             }
             let title = format!("level {}, stride {}", level + 1, evidence.stride(level));
             self.text.draw(canvas, (area.x as f32, area.y as f32), &title, WHITE, SLATE);

@@ -44,10 +44,13 @@ impl Overlay {
         let side = (2.0 * rect.width().max(rect.height())).max(4.0 * evidence.stride(0) as f32);
         let window = Rect::around(rect.centre(), side, side).intersection(source);
         let size = Size::new(1, 1).scaled(TILE as f32 * window.width() / window.width().max(window.height()));
-        let size = Size::new(size.width, ((size.width as f32 * window.height() / window.width()) as usize).clamp(1, TILE));
+        let size =
+            Size::new(size.width, ((size.width as f32 * window.height() / window.width()) as usize).clamp(1, TILE));
         let mut maps: Vec<(&str, usize, Rgb)> = vec![(&classes[class], class, class_colour(class))];
         maps.push(("background", classes.len(), [150, 170, 200]));
-        maps.extend(evidence.explain(detection).runner_up.map(|(other, _)| (&*classes[other], other, class_colour(other))));
+        maps.extend(
+            evidence.explain(detection).runner_up.map(|(other, _)| (&*classes[other], other, class_colour(other))),
+        );
         let panels = maps.iter().flat_map(|map| evidence.levels().map(move |level| Some((map, level))));
         for (column, panel) in [None].into_iter().chain(panels).enumerate() {
             let area = Area { x: GAP + column * (TILE + GAP), y: top + 2 * TEXT + GAP, size };

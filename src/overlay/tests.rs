@@ -30,7 +30,14 @@ fn random_findings(rng: &mut Rng, source: Size, min_score: f32) -> Findings {
     let letterbox = Letterbox::new(source, input);
     let (detections, faint) = decode::filtered(&metadata, &outputs, &letterbox, &decode::Filter::default());
     let model = Arc::new(Model { metadata, onnx: Vec::new().into(), sha256: String::new(), origin: String::new() });
-    Findings { detections, faint, thresholds: Vec::new(), inference_time: Default::default(), evidence: Evidence::new(model, &outputs, letterbox), enhanced: None }
+    Findings {
+        detections,
+        faint,
+        thresholds: Vec::new(),
+        inference_time: Default::default(),
+        evidence: Evidence::new(model, &outputs, letterbox),
+        enhanced: None,
+    }
 }
 
 #[test]
@@ -60,7 +67,9 @@ fn any_frame_can_be_drawn_and_nothing_of_an_earlier_one_shows_through() {
                 *used.video_frame(pixels, size, &findings, "strip").buffer
                     == *fresh.video_frame(pixels, size, &findings, "strip").buffer
             );
-            assert!(used.still(pixels, &findings, "strip").to_rgb() == fresh.still(pixels, &findings, "strip").to_rgb());
+            assert!(
+                used.still(pixels, &findings, "strip").to_rgb() == fresh.still(pixels, &findings, "strip").to_rgb()
+            );
         }
     }
 }
@@ -69,8 +78,9 @@ fn any_frame_can_be_drawn_and_nothing_of_an_earlier_one_shows_through() {
 fn a_picture_without_detections_keeps_its_pixels() {
     let mut rng = Rng::with_seed(5);
     let picture = image::RgbImage::from_fn(61, 47, |_, _| [rng.u8(..), rng.u8(..), rng.u8(..)].into());
-    let drawn =
-        Overlay::new(Explain::Heat).still((&picture).into(), &random_findings(&mut rng, Size::new(61, 47), 1.0), "").to_rgb();
+    let drawn = Overlay::new(Explain::Heat)
+        .still((&picture).into(), &random_findings(&mut rng, Size::new(61, 47), 1.0), "")
+        .to_rgb();
     let below_the_strip = 3 * 61 * text_height(Size::new(61, 47));
     assert!(drawn.iter().zip(picture.iter()).skip(below_the_strip).all(|(a, b)| a.abs_diff(*b) <= 1));
 }

@@ -31,7 +31,12 @@ pub fn cores() -> usize {
 /// than one frame spread over its cores.
 pub fn options(config: &Config, streams: usize) -> Options {
     let threads = (cores() / streams.clamp(1, cores())).min(4);
-    Options { provider: config.provider, precision: config.precision, threads, state_dir: Some(config.state_dir.clone()) }
+    Options {
+        provider: config.provider,
+        precision: config.precision,
+        threads,
+        state_dir: Some(config.state_dir.clone()),
+    }
 }
 
 /// A model with its provider and precision settled, from which detectors are made.
@@ -60,7 +65,9 @@ impl Engine {
 
     fn announce(&self, source: &Source) {
         if *source == Source::BuiltIn {
-            log::info!("using the built-in model, whose weights are for research and evaluation only; --model names another");
+            log::info!(
+                "using the built-in model, whose weights are for research and evaluation only; --model names another"
+            );
         }
         self.choice.passed_over.iter().for_each(|reason| log::info!("{reason}"));
         let Identity { model, provider, precision, release, .. } = &*self.identity;

@@ -74,7 +74,9 @@ impl Shelf {
     pub fn open(&self, source: &Source) -> Result<Bundle> {
         match source {
             Source::Path(path) => Bundle::open(path, self.config.enhance),
-            Source::Release(manifest) => self.store.check(manifest).and_then(|()| self.store.open(manifest, self.config.enhance)),
+            Source::Release(manifest) => {
+                self.store.check(manifest).and_then(|()| self.store.open(manifest, self.config.enhance))
+            }
             Source::BuiltIn => Bundle::load(Path::new("built-in"), self.config.enhance, |name| {
                 let file = self.built_in.iter().find(|(built_in, _)| *built_in == name);
                 Ok(file.ok_or(io::Error::from(io::ErrorKind::NotFound))?.1.into())

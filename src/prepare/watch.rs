@@ -49,7 +49,8 @@ impl Watch {
         let sums = block_sums(&input[format.planes[1].offset..], size.width, grid);
         let change = sums.iter().zip(&self.sums).map(|(new, old)| new.abs_diff(*old)).max();
         self.can_freeze |= change > Some(MOVEMENT * area);
-        (self.changed_at, self.repeats) = if sums == self.sums { (self.changed_at, self.repeats + 1) } else { (now, 0) };
+        (self.changed_at, self.repeats) =
+            if sums == self.sums { (self.changed_at, self.repeats + 1) } else { (now, 0) };
 
         let across = sums.chunks(grid.width).flat_map(|row| row.iter().zip(&row[1..]));
         let mut neighbours = across.chain(sums.iter().zip(&sums[grid.width..]));
@@ -69,7 +70,8 @@ impl Watch {
 fn block_sums(plane: &[u8], stride: usize, grid: Size) -> Vec<u32> {
     let mut sums = vec![0; grid.area()];
     for (index, row) in plane.chunks(stride).take(grid.height * BLOCK).enumerate() {
-        for (sum, block) in sums[index / BLOCK * grid.width..][..grid.width].iter_mut().zip(row.as_chunks::<BLOCK>().0) {
+        for (sum, block) in sums[index / BLOCK * grid.width..][..grid.width].iter_mut().zip(row.as_chunks::<BLOCK>().0)
+        {
             *sum += block.iter().map(|&sample| u32::from(sample)).sum::<u32>();
         }
     }

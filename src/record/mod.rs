@@ -40,7 +40,11 @@ struct Kept {
 }
 
 /// Also returns the work for the recorder's thread, which ends when every [`Recorder`] is dropped.
-pub fn start(settings: &Record, cameras: Vec<String>, state_dir: &Path) -> (Trigger, Option<(Recorder, impl FnOnce() -> Result<()> + use<>)>) {
+pub fn start(
+    settings: &Record,
+    cameras: Vec<String>,
+    state_dir: &Path,
+) -> (Trigger, Option<(Recorder, impl FnOnce() -> Result<()> + use<>)>) {
     if settings.seconds == 0 {
         return (Trigger(None), None);
     }
@@ -54,7 +58,13 @@ pub fn start(settings: &Record, cameras: Vec<String>, state_dir: &Path) -> (Trig
     (Trigger(Some(trigger)), Some((Recorder(recorder), work)))
 }
 
-fn run(settings: &Record, cameras: &[String], folder: &Path, frames: &Receiver<(usize, Arc<Seen>)>, requests: &Receiver<()>) {
+fn run(
+    settings: &Record,
+    cameras: &[String],
+    folder: &Path,
+    frames: &Receiver<(usize, Arc<Seen>)>,
+    requests: &Receiver<()>,
+) {
     let (span, pool) = (Duration::from_secs(settings.seconds.into()), Pool::default());
     let most_bytes = (settings.memory_mb.get() as usize) * (1 << 20) / cameras.len();
     let mut rings: Vec<VecDeque<Arc<Kept>>> = vec![VecDeque::new(); cameras.len()];
@@ -90,7 +100,9 @@ fn add(ring: &mut VecDeque<Arc<Kept>>, new: Kept, span: Duration, most_bytes: us
     ring.push_back(new.into());
     while let Some(Kept { frame, .. }) = ring.front().map(Arc::as_ref)
         && ring.len() > 1
-        && (*frame.pixels().format() != format || frame.captured.mono + span < now || ring.len() * format.bytes() > most_bytes)
+        && (*frame.pixels().format() != format
+            || frame.captured.mono + span < now
+            || ring.len() * format.bytes() > most_bytes)
     {
         ring.pop_front();
     }

@@ -47,7 +47,8 @@ pub struct Servers {
 
 impl Servers {
     pub fn start(config: &Config, status: &Arc<Status>, record: Trigger) -> Result<Self> {
-        let runtime = runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).thread_name("page").build()?;
+        let runtime =
+            runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).thread_name("page").build()?;
         let readers = broadcast::Sender::new(QUEUED_LINES);
         let entered = runtime.enter();
         if let Some(server) = http::Server::bind(config, status, &readers)? {

@@ -59,7 +59,8 @@ impl Metrics {
             counters("camera_reconnects_total", "Times that the camera came back.", "camera")?,
         ];
         let dropped = counters("messages_dropped_total", "Messages that their reader could not take.", "to")?;
-        let options = HistogramOpts::new("stage_seconds", "Time that a frame spent in a stage.").buckets(BUCKETS.into());
+        let options =
+            HistogramOpts::new("stage_seconds", "Time that a frame spent in a stage.").buckets(BUCKETS.into());
         let stages = HistogramVec::new(options, &["camera", "stage"])?;
         registry.register(Box::new(stages.clone()))?;
         let [events_dropped, mqtt_dropped] = ["events", "mqtt"].map(|to| dropped.with_label_values(&[to]));
@@ -98,20 +99,41 @@ pub fn text(status: &Status) -> Result<String> {
     let cameras = |value: fn(&super::CameraStatus) -> u64| {
         status.cameras.iter().map(|camera| (vec![camera.name.clone()], value(camera))).collect()
     };
-    gauge("camera_up", "Whether the camera sees.", &["camera"], cameras(|camera| (camera.condition() == Condition::Seeing).into()))?;
+    gauge(
+        "camera_up",
+        "Whether the camera sees.",
+        &["camera"],
+        cameras(|camera| (camera.condition() == Condition::Seeing).into()),
+    )?;
     gauge("viewers", "RTSP viewers.", &["camera"], cameras(|camera| camera.viewers() as u64))?;
     let plain = |value: bool| vec![(Vec::new(), value.into())];
     gauge("healthy", "Whether /healthz answers 200.", &[], plain(status.problems().is_empty()))?;
-    gauge("mqtt_connected", "Whether the broker is connected.", &[], plain(status.mqtt_connected.load(Ordering::Relaxed)))?;
+    gauge(
+        "mqtt_connected",
+        "Whether the broker is connected.",
+        &[],
+        plain(status.mqtt_connected.load(Ordering::Relaxed)),
+    )?;
 
     let model = status.model.lock().clone();
-    let running = model.identity.iter().map(|it| (vec![it.model.clone(), it.provider.to_string(), it.precision.clone()], 1));
+    let running =
+        model.identity.iter().map(|it| (vec![it.model.clone(), it.provider.to_string(), it.precision.clone()], 1));
     gauge("model_info", "What is running.", &["model", "provider", "precision"], running.collect())?;
     let places = [("active", &model.store.active), ("previous", &model.store.previous)];
     let releases = places.map(|(place, it)| it.as_ref().map(|it| (vec![place.into(), it.model.clone()], it.release)));
     gauge("release", "A release's sequence number.", &["place", "model"], releases.into_iter().flatten().collect())?;
-    gauge("release_on_trial", "Whether the active release is on trial.", &[], plain(model.store.active.is_some_and(|it| it.on_trial)))?;
+    gauge(
+        "release_on_trial",
+        "Whether the active release is on trial.",
+        &[],
+        plain(model.store.active.is_some_and(|it| it.on_trial)),
+    )?;
     let refusal = model.store.last_refusal.map(|refusal| (vec![refusal.reason], refusal.release.unwrap_or(0)));
-    gauge("release_last_refused", "The release that was last refused or rolled back.", &["reason"], refusal.into_iter().collect())?;
+    gauge(
+        "release_last_refused",
+        "The release that was last refused or rolled back.",
+        &["reason"],
+        refusal.into_iter().collect(),
+    )?;
     Ok(TextEncoder::new().encode_to_string(&[status.metrics.registry.gather(), now.gather()].concat())?)
 }

@@ -168,8 +168,16 @@ impl Status {
                 waiting: Mutex::default(),
             })
         };
-        let (cameras, expects_a_gpu) = (cameras.map(camera).collect(), provider == Provider::Auto && jetson::is_this_one());
-        Ok(Self { device: device.into(), cameras, model: Mutex::default(), metrics, mqtt_connected: false.into(), expects_a_gpu })
+        let (cameras, expects_a_gpu) =
+            (cameras.map(camera).collect(), provider == Provider::Auto && jetson::is_this_one());
+        Ok(Self {
+            device: device.into(),
+            cameras,
+            model: Mutex::default(),
+            metrics,
+            mqtt_connected: false.into(),
+            expects_a_gpu,
+        })
     }
 
     /// Empty when all is well.
@@ -225,7 +233,11 @@ impl Status {
         for (index, camera) in self.cameras.iter().enumerate() {
             let entry = &mut details["cameras"][index];
             (entry["rate"], entry["viewers"]) = (json!(camera.rate()), camera.viewers().into());
-            entry["stages"] = STAGES.iter().zip(camera.metrics.recent_ms()).map(|(name, ms)| json!({"name": name, "ms": ms})).collect();
+            entry["stages"] = STAGES
+                .iter()
+                .zip(camera.metrics.recent_ms())
+                .map(|(name, ms)| json!({"name": name, "ms": ms}))
+                .collect();
         }
         details
     }
@@ -246,9 +258,16 @@ mod tests {
     fn a_jetson_on_its_cpu_is_unwell_and_says_why() {
         let status = Status { expects_a_gpu: true, ..Status::new("van", [].into_iter(), Provider::Auto).unwrap() };
         let run_on = |provider| {
-            let identity = Identity { device: "van".into(), model: "road@1".into(), release: None, provider, precision: "fp32".into() };
+            let identity = Identity {
+                device: "van".into(),
+                model: "road@1".into(),
+                release: None,
+                provider,
+                precision: "fp32".into(),
+            };
             let passed_over = vec!["not using cuda: no driver".into()];
-            *status.model.lock() = ModelStatus { identity: Some(identity.into()), passed_over, ..ModelStatus::default() };
+            *status.model.lock() =
+                ModelStatus { identity: Some(identity.into()), passed_over, ..ModelStatus::default() };
             status.problems().concat()
         };
         assert_eq!(run_on(Provider::Cuda), "");

@@ -55,6 +55,11 @@ struct Track {
 }
 
 impl Track {
+    /// One that never began has no end.
+    fn end(self) -> Option<Change> {
+        (self.boxes >= BOXES_TO_BEGIN).then(|| self.change(Phase::End))
+    }
+
     fn change(&self, event: Phase) -> Change {
         let seconds = self.last_seen.saturating_sub(self.first_seen).as_secs_f32();
         Change { event, track: self.id, class: self.class.clone(), rect: self.last_rect, seconds }
@@ -96,7 +101,15 @@ impl Tracker {
             let owner = owner.inspect(|&owner| self.tracks[owner].motion.correct(rect)).unwrap_or_else(|| {
                 self.last_id += 1;
                 let (id, class, motion) = (self.last_id, class.clone(), Motion::new(rect));
-                self.tracks.push(Track { id, class, motion, last_rect: rect, boxes: 0, first_seen: now, last_seen: now });
+                self.tracks.push(Track {
+                    id,
+                    class,
+                    motion,
+                    last_rect: rect,
+                    boxes: 0,
+                    first_seen: now,
+                    last_seen: now,
+                });
                 self.tracks.len() - 1
             });
             let track = &mut self.tracks[owner];
@@ -107,8 +120,7 @@ impl Tracker {
         }
         if self.tracks.len() > MOST_TRACKS {
             self.tracks.sort_by_key(|track| std::cmp::Reverse(track.last_seen));
-            let oldest = self.tracks[MOST_TRACKS].last_seen;
-            changes.extend(self.end(|track| track.last_seen <= oldest && track.last_seen != now));
+            changes.extend(self.tracks.drain(MOST_TRACKS..).filter_map(Track::end));
         }
         changes
     }
@@ -119,12 +131,17 @@ impl Tracker {
     }
 
     fn end(&mut self, is_over: impl Fn(&Track) -> bool) -> Vec<Change> {
-        let ended = self.tracks.extract_if(.., |track| is_over(track));
-        ended.filter(|track| track.boxes >= BOXES_TO_BEGIN).map(|track| track.change(Phase::End)).collect()
+        self.tracks.extract_if(.., |track| is_over(track)).filter_map(Track::end).collect()
     }
 
     /// The index of each box's track. The likeliest pairs are made first.
-    fn assign(&self, classes: &[String], boxes: &[Detection], is_matched: &mut [bool], faint: bool) -> Vec<Option<usize>> {
+    fn assign(
+        &self,
+        classes: &[String],
+        boxes: &[Detection],
+        is_matched: &mut [bool],
+        faint: bool,
+    ) -> Vec<Option<usize>> {
         let mut pairs = Vec::new();
         for (index, track) in self.tracks.iter().enumerate().filter(|&(index, _)| !is_matched[index]) {
             let forecast = track.motion.forecast();

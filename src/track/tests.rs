@@ -19,7 +19,13 @@ fn kept_ids(rng: &mut Rng, share_of_frames: f32) -> usize {
     let height = between(rng, 40.0, 160.0);
     let paths = [(1.0, 300.0), (-1.0, 300.0), (1.0, 800.0)].map(|(way, y)| {
         let (height, speed) = (height * between(rng, 0.85, 1.15), way * height * between(rng, 0.4, 1.2));
-        (y + height * between(rng, -0.2, 0.2), height, speed, speed * between(rng, -0.3, 0.3), between(rng, -0.05, 0.05))
+        (
+            y + height * between(rng, -0.2, 0.2),
+            height,
+            speed,
+            speed * between(rng, -0.3, 0.3),
+            between(rng, -0.05, 0.05),
+        )
     });
     let behind_post = 1.5..1.5 + between(rng, 0.3, 1.0);
     let (mut tracker, mut ids) = (Tracker::default(), [const { BTreeSet::new() }; 3]);
@@ -41,7 +47,8 @@ fn kept_ids(rng: &mut Rng, share_of_frames: f32) -> usize {
         tracker.update(Duration::from_secs_f32(time), &classes(), &mut detections, &[]);
         seen.iter().zip(detections).for_each(|(&object, found)| _ = ids[object].insert(found.track.unwrap()));
     }
-    let is_own = |own: &&BTreeSet<u64>| own.len() == 1 && ids.iter().filter(|other| !other.is_disjoint(own)).count() == 1;
+    let is_own =
+        |own: &&BTreeSet<u64>| own.len() == 1 && ids.iter().filter(|other| !other.is_disjoint(own)).count() == 1;
     ids.iter().filter(is_own).count()
 }
 
@@ -80,7 +87,10 @@ fn ids_within_a_frame_differ_and_memory_is_bounded_whatever_the_boxes() {
     let (mut rng, mut tracker) = (Rng::with_seed(3), Tracker::default());
     for frame in 0..60 {
         let mut random = |_| {
-            boxed(rng.usize(..2), Rect::around((1e5 * rng.f32(), 500.0 * rng.f32()), 300.0 * rng.f32(), 0.1 + rng.f32()))
+            boxed(
+                rng.usize(..2),
+                Rect::around((1e5 * rng.f32(), 500.0 * rng.f32()), 300.0 * rng.f32(), 0.1 + rng.f32()),
+            )
         };
         let mut detections: Vec<_> = (0..300).map(&mut random).collect();
         tracker.update(Duration::from_millis(frame % 50), &classes(), &mut detections, &[]);

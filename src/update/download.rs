@@ -32,7 +32,12 @@ pub fn download(site: &Site, manifest: &Manifest, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let missing = |(name, file): (&String, &File)| file.size.saturating_sub(length(&folder.join(name)));
     let (needed, free) = (manifest.files.iter().map(missing).sum::<u64>() + SPARE_BYTES, free_bytes(folder)?);
-    ensure!(needed <= free, "the disk is full: it needs {} MiB of space in {}", needed.div_ceil(1 << 20), folder.display());
+    ensure!(
+        needed <= free,
+        "the disk is full: it needs {} MiB of space in {}",
+        needed.div_ceil(1 << 20),
+        folder.display()
+    );
     for (name, signed) in &manifest.files {
         let (remote, local) = (format!("{}/{name}", folder_path(manifest.sequence)), folder.join(name));
         let get = || {

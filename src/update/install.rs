@@ -5,7 +5,10 @@ use std::fmt;
 use anyhow::{Context, Error, Result, bail, ensure};
 
 use super::{Key, Site, State, Store, download::download, key, proof};
-use crate::{config::Config, release::{MANIFEST_FILE, Manifest, Pointer, SIGNATURE_FILE, folder_path, pointer_path}};
+use crate::{
+    config::Config,
+    release::{MANIFEST_FILE, Manifest, Pointer, SIGNATURE_FILE, folder_path, pointer_path},
+};
 
 pub struct Installer {
     site: Site,
@@ -32,7 +35,10 @@ impl fmt::Display for Outcome {
                 write!(f, "release {sequence} is for {share}% of the fleet, which this device is not in")
             }
             Self::FailedBefore(Manifest { sequence, .. }) => {
-                write!(f, "release {sequence} was refused or rolled back here, and is not tried again; publish a new one")
+                write!(
+                    f,
+                    "release {sequence} was refused or rolled back here, and is not tried again; publish a new one"
+                )
             }
         }
     }
@@ -40,15 +46,23 @@ impl fmt::Display for Outcome {
 
 impl Installer {
     pub fn new(site: Site, keys: Vec<Key>, config: &Config) -> Self {
-        Self { site, keys, channel: config.update.channel.clone(), device: config.device.clone(), store: Store::at(&config.state_dir) }
+        Self {
+            site,
+            keys,
+            channel: config.update.channel.clone(),
+            device: config.device.clone(),
+            store: Store::at(&config.state_dir),
+        }
     }
 
     /// A refusal is also put on record. A site that cannot be reached is none: vehicles are often offline.
     pub fn run(&self) -> Result<Outcome> {
         let pointer = pointer_path(&self.channel);
         let json = self.site.read_small(&pointer)?;
-        let json = json.with_context(|| format!("the site has no {pointer}, so no release on the channel `{}`", self.channel))?;
-        let Pointer { newest } = serde_json::from_slice(&json).with_context(|| format!("the site's {pointer} is damaged"))?;
+        let json = json
+            .with_context(|| format!("the site has no {pointer}, so no release on the channel `{}`", self.channel))?;
+        let Pointer { newest } =
+            serde_json::from_slice(&json).with_context(|| format!("the site's {pointer} is damaged"))?;
         let state = self.store.read()?;
         let newest = self.manifest(newest, &state).map_err(|error| self.refusal(newest, error))?;
 
@@ -82,7 +96,10 @@ impl Installer {
     fn manifest(&self, newest: u64, state: &State) -> Result<Manifest> {
         let manifest = self.signed_manifest(newest)?;
         let highest = state.highest.get(&self.channel).copied().unwrap_or(0);
-        ensure!(newest >= highest, "it is older than release {highest}, which this device has had: a replay, or a stale copy of the site");
+        ensure!(
+            newest >= highest,
+            "it is older than release {highest}, which this device has had: a replay, or a stale copy of the site"
+        );
         Ok(manifest)
     }
 
@@ -92,7 +109,12 @@ impl Installer {
         key::verify(&self.keys, &json, &read(SIGNATURE_FILE)?.context("it has no signature")?)?;
         let manifest = Manifest::parse(&json).context("its manifest cannot be used")?;
         ensure!(manifest.sequence == sequence, "it is a replay of release {}, under another number", manifest.sequence);
-        ensure!(manifest.channel == self.channel, "it is for the channel {:?}, not {:?}", manifest.channel, self.channel);
+        ensure!(
+            manifest.channel == self.channel,
+            "it is for the channel {:?}, not {:?}",
+            manifest.channel,
+            self.channel
+        );
         Ok(manifest)
     }
 

@@ -69,7 +69,9 @@ impl Site {
                 let response = match request.call() {
                     Ok(response) => response,
                     Err(ureq::Error::Status(404 | 410, _)) => return Ok(None),
-                    Err(ureq::Error::Status(code, response)) => bail!("the server answers {code} {}", response.status_text()),
+                    Err(ureq::Error::Status(code, response)) => {
+                        bail!("the server answers {code} {}", response.status_text())
+                    }
                     // Its own message would show the URL, which may hold a secret.
                     Err(ureq::Error::Transport(error)) => {
                         let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();

@@ -137,7 +137,10 @@ impl State {
     }
 
     pub fn reopen_trial(&mut self, manifest: &Manifest) {
-        self.releases.iter_mut().filter(|entry| entry.is(manifest)).for_each(|entry| _ = entry.trial.get_or_insert_default());
+        self.releases
+            .iter_mut()
+            .filter(|entry| entry.is(manifest))
+            .for_each(|entry| _ = entry.trial.get_or_insert_default());
     }
 
     pub fn summary(&self) -> Summary {
@@ -177,10 +180,16 @@ pub struct Installed {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for (place, installed, otherwise) in [("active", &self.active, "no release; the built-in model"), ("previous", &self.previous, "none")] {
+        for (place, installed, otherwise) in
+            [("active", &self.active, "no release; the built-in model"), ("previous", &self.previous, "none")]
+        {
             match installed {
                 Some(Installed { release, model, channel, on_trial }) => {
-                    writeln!(f, "{place}: release {release}, {model}, from {channel}{}", if *on_trial { ", on trial" } else { "" })?;
+                    writeln!(
+                        f,
+                        "{place}: release {release}, {model}, from {channel}{}",
+                        if *on_trial { ", on trial" } else { "" }
+                    )?;
                 }
                 None => writeln!(f, "{place}: {otherwise}")?,
             }
@@ -261,7 +270,9 @@ mod tests {
                 }
                 _ => {}
             }
-            assert!(state.releases.len() <= RELEASES_KEPT && last_good.is_none_or(|good| numbers(&state).contains(&good)));
+            assert!(
+                state.releases.len() <= RELEASES_KEPT && last_good.is_none_or(|good| numbers(&state).contains(&good))
+            );
         }
     }
 }

@@ -34,7 +34,8 @@ impl Store {
     /// Fails if the store cannot be read, or is from a newer program. One that is beyond repair counts as empty.
     pub fn read(&self) -> Result<State> {
         for path in STATE_FILES.map(|name| self.folder.join(name)) {
-            let state = if_present(read_limited(&path, 1 << 20).and_then(|json| parse_versioned(&json, FORMAT_VERSION)));
+            let state =
+                if_present(read_limited(&path, 1 << 20).and_then(|json| parse_versioned(&json, FORMAT_VERSION)));
             match state {
                 Ok(Some(state)) => return Ok(state),
                 Ok(None) => {}
@@ -115,7 +116,8 @@ impl Store {
     pub(super) fn tidy(&self, spared: &[PathBuf]) -> Result<()> {
         let kept: Vec<_> = self.read()?.releases.iter().map(|entry| self.folder_of(&entry.manifest)).collect();
         let is_ours = |path: &Path| {
-            path.file_stem().is_some_and(|stem| stem.len() == 32 && stem.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit))
+            path.file_stem()
+                .is_some_and(|stem| stem.len() == 32 && stem.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit))
         };
         for path in fs::read_dir(&self.folder)?.flatten().map(|entry| entry.path()) {
             if is_ours(&path) && !kept.contains(&path) && !spared.contains(&path) {

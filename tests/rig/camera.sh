@@ -1,19 +1,5 @@
-# Runs in the virtual machine. Plays pictures into vivid's output, which is looped to /dev/video0,
+# Plays pictures into vivid's output, which is looped to /dev/video0,
 # and keeps what the daemon says about each in a .jsonl file of the same name.
-source settings.sh
-
-wait_for() {
-    for _ in $(seq 300); do
-        "$@" && return
-        sleep 0.5
-    done
-    echo "gave up waiting for: $*"
-    return 1
-}
-
-last_line_has() {
-    tail -n 1 "$events" 2>/dev/null | grep -q "$1"
-}
 
 # Emulation is slow: most of the camera's 60 frames a second are left out.
 set_up_camera() {
@@ -29,7 +15,7 @@ start() {
     v4l2-ctl -d /dev/video1 --silent --stream-out-mmap --stream-from /tmp/picture --stream-loop 2>/dev/null &
     player_pid=$!
     events=${1%.*}.jsonl
-    "$daemon" --camera /dev/video0 --rtsp off --events "$events" "${@:3}" &
+    "$daemon" --config still.toml --precision fp32 --rtsp off --events "$events" "${@:3}" &
     daemon_pid=$!
     wait_for last_line_has '"person"'
 }
@@ -41,6 +27,7 @@ stop() {
     wait $player_pid || true
 }
 
+echo 'camera = { source = "/dev/video0", frozen_seconds = 0 }' >still.toml
 set_up_camera
 start whole.yuyv YUYV
 stop
@@ -49,12 +36,3 @@ for raw in *.raw; do
     start "$raw" "${raw%.raw}" --model small.onnx
     stop
 done
-
-cp YUYV.raw replug.yuyv
-start replug.yuyv YUYV --model small.onnx
-kill $player_pid
-echo vivid.0 >/sys/bus/platform/drivers/vivid/unbind
-wait_for last_line_has 'no such device'
-echo vivid.0 >/sys/bus/platform/drivers/vivid/bind
-wait_for last_line_has detections
-stop

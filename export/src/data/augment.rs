@@ -138,7 +138,8 @@ impl Augmenter {
 
         let shown = Size::new(tile.size.width.min(zoomed.width), tile.size.height.min(zoomed.height));
         let left = place(rng, aim.map(|rect| (rect.x1, rect.x2)), shown.width, zoomed.width);
-        let top = place(rng, aim.map(|rect| (rect.y1, rect.y1 + shown_share * rect.height())), shown.height, zoomed.height);
+        let top =
+            place(rng, aim.map(|rect| (rect.y1, rect.y1 + shown_share * rect.height())), shown.height, zoomed.height);
         let window = Rect::new(left, top, left + shown.width as f32, top + shown.height as f32);
         let x = tile.origin.0 + rng.usize(..=tile.size.width - shown.width);
         let y = tile.origin.1 + rng.usize(..=tile.size.height - shown.height);

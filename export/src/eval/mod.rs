@@ -6,7 +6,10 @@ mod faithfulness;
 pub mod precision;
 mod report;
 
-use std::{io::Write, path::{Path, PathBuf}};
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use hiproto_edge::{

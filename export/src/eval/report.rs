@@ -64,7 +64,11 @@ fn per_class(classes: &[String], pictures: &[&Boxes]) -> BTreeMap<String, Scores
 
 fn present_classes(classes: &[String], pictures: &[&Boxes]) -> Result<BTreeMap<String, Scores>> {
     let scores = per_class(classes, pictures);
-    ensure!(!scores.is_empty(), "the pictures have no box of any of the model's classes, which are {}", classes.join(", "));
+    ensure!(
+        !scores.is_empty(),
+        "the pictures have no box of any of the model's classes, which are {}",
+        classes.join(", ")
+    );
     Ok(scores)
 }
 
@@ -74,7 +78,8 @@ pub fn map50(classes: &[String], pictures: &[&Boxes]) -> Result<f64> {
 
 impl Report {
     pub fn new(metadata: &Metadata, pictures: &[Labelled], outcomes: &[Outcome]) -> Result<Self> {
-        let classes = present_classes(&metadata.classes, &outcomes.iter().map(|outcome| &outcome.boxes).collect::<Vec<_>>())?;
+        let classes =
+            present_classes(&metadata.classes, &outcomes.iter().map(|outcome| &outcome.boxes).collect::<Vec<_>>())?;
         let mut folders: BTreeMap<String, Vec<_>> = BTreeMap::new();
         for (labelled, outcome) in pictures.iter().zip(outcomes) {
             let folder = labelled.picture.iter().nth_back(1).unwrap_or_default();

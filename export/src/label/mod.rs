@@ -122,8 +122,7 @@ impl Label {
             ));
         };
         let graphs = Bundle::open(path, Enhance::Off)?.full;
-        let detector =
-            Detector::new(&graphs, &Options { threads: parallel::cores(), ..Options::ONE_CORE })?;
+        let detector = Detector::new(&graphs, &Options { threads: parallel::cores(), ..Options::ONE_CORE })?;
         Ok((Box::new((detector, self.min_score)), graphs.usual.metadata.label(), graphs.usual.metadata.classes.clone()))
     }
 

@@ -18,7 +18,13 @@ impl Graph {
     pub fn add_node(&mut self, op_type: &str, inputs: &[&str], attribute: Vec<Attribute>) -> String {
         let name = format!("{op_type}_{}_{}", self.node.len(), self.initializer.len());
         let input = inputs.iter().map(|&input| input.into()).collect();
-        self.node.push(Node { input, output: vec![name.clone()], name: name.clone(), op_type: op_type.into(), attribute });
+        self.node.push(Node {
+            input,
+            output: vec![name.clone()],
+            name: name.clone(),
+            op_type: op_type.into(),
+            attribute,
+        });
         name
     }
 

@@ -76,7 +76,9 @@ fn path_of(form: Form, full: &Path) -> PathBuf {
 
 /// They stand for the graph that is being replaced.
 fn remove_quantised(full: &Path) -> Result<()> {
-    Form::ALL.into_iter().try_for_each(|form| if_present(fs::remove_file(path_of(form, full)).map_err(Into::into)).map(drop))
+    Form::ALL
+        .into_iter()
+        .try_for_each(|form| if_present(fs::remove_file(path_of(form, full)).map_err(Into::into)).map(drop))
 }
 
 impl Export {
@@ -94,8 +96,10 @@ impl Export {
         // A model travels, and says nothing of the machine that trained it.
         (recipe.data, recipe.extra) = (None, Vec::new());
 
-        let picture =
-            self.picture.or_else(|| default_picture(dataset.as_ref()?)).unwrap_or_else(|| self.run.join(KNOWN_PICTURE_FILE));
+        let picture = self
+            .picture
+            .or_else(|| default_picture(dataset.as_ref()?))
+            .unwrap_or_else(|| self.run.join(KNOWN_PICTURE_FILE));
         let mut jpeg = Vec::new();
         JpegEncoder::new_with_quality(&mut jpeg, 92).encode_image(&shrink(file::read(&picture)?, size.scaled(2.0)))?;
         let picture = image::load_from_memory(&jpeg)?.into_rgb8();
@@ -132,7 +136,13 @@ impl Export {
 }
 
 /// The checkpoint's graph, checked against libtorch and with its threshold chosen.
-fn finished(state: &mut State, average: &Weights, size: Size, picture: &RgbImage, dataset: Option<&Dataset>) -> Result<Graphs> {
+fn finished(
+    state: &mut State,
+    average: &Weights,
+    size: Size,
+    picture: &RgbImage,
+    dataset: Option<&Dataset>,
+) -> Result<Graphs> {
     let graphs = Graphs::from(build(state, average, size)?);
     let difference = build::largest_difference(&graphs.usual, state, average, picture.into())?;
     ensure!(

@@ -22,7 +22,11 @@ impl Keygen {
     pub fn run(self) -> Result<()> {
         let [private, public] = ["release.key", "release.pub"].map(|name| self.out.join(name));
         for path in [&private, &public] {
-            ensure!(path.symlink_metadata().is_err(), "{} exists, and is never overwritten; choose another --out", path.display());
+            ensure!(
+                path.symlink_metadata().is_err(),
+                "{} exists, and is never overwritten; choose another --out",
+                path.display()
+            );
         }
         let KeyPair { pk, sk } = KeyPair::generate_unencrypted_keypair(KeyAlgorithm::Ed25519)?;
         let write_private = || {
@@ -33,7 +37,11 @@ impl Keygen {
         };
         write_private().with_context(|| format!("cannot write {}", private.display()))?;
         replace(&public, pk.to_box()?.into_string())?;
-        log::info!("wrote {}, which stays secret, and {}. For each vehicle's config:", private.display(), public.display());
+        log::info!(
+            "wrote {}, which stays secret, and {}. For each vehicle's config:",
+            private.display(),
+            public.display()
+        );
         Ok(writeln!(std::io::stdout(), "update.keys = [\"{}\"]", pk.to_base64())?)
     }
 }
@@ -43,7 +51,9 @@ pub fn read_private(path: &Path) -> Result<SecretKey> {
         let text = String::from_utf8(read_limited(path, 1 << 20)?)?;
         let key = SecretKeyBox::from_string(&text).and_then(SecretKeyBox::into_unencrypted_secret_key).ok();
         let key = key.filter(|key| key.algorithm() == KeyAlgorithm::Ed25519);
-        key.context("it is not a private Ed25519 minisign key without a password; make one with `hiproto-export keygen`")
+        key.context(
+            "it is not a private Ed25519 minisign key without a password; make one with `hiproto-export keygen`",
+        )
     };
     read().with_context(|| format!("cannot use the key {}", path.display()))
 }

@@ -14,7 +14,9 @@ use hiproto_edge::{
     detector::Detector,
     files::{if_present, read_limited, rename_durably, replace},
     infer::Options,
-    model::{self, Bundle, Bytes, DETECTOR_FILE, ENHANCED_FILE, Enhance, Form, KNOWN_DETECTIONS_FILE, KNOWN_PICTURE_FILE},
+    model::{
+        self, Bundle, Bytes, DETECTOR_FILE, ENHANCED_FILE, Enhance, Form, KNOWN_DETECTIONS_FILE, KNOWN_PICTURE_FILE,
+    },
     release::{self, DEFAULT_CHANNEL, MANIFEST_FILE, Manifest, Pointer, SIGNATURE_FILE},
 };
 
@@ -54,9 +56,11 @@ impl Release {
     pub fn run(self) -> Result<()> {
         release::check_name(&self.channel).context("--channel")?;
         let key = keys::read_private(&self.key)?;
-        let holds_key = self.out.canonicalize().is_ok_and(|site| self.key.canonicalize().is_ok_and(|key| key.starts_with(site)));
+        let holds_key =
+            self.out.canonicalize().is_ok_and(|site| self.key.canonicalize().is_ok_and(|key| key.starts_with(site)));
         ensure!(!holds_key, "{} is inside the site, and would be published with it; move it", self.key.display());
-        let (bundle, files) = read_model(&self.model).with_context(|| format!("will not release {}", self.model.display()))?;
+        let (bundle, files) =
+            read_model(&self.model).with_context(|| format!("will not release {}", self.model.display()))?;
 
         let releases = self.out.join("releases");
         fs::create_dir_all(&releases).with_context(|| format!("cannot create {}", releases.display()))?;
@@ -66,7 +70,8 @@ impl Release {
         if let (Some(data), Some(previous)) = (&self.data, &previous) {
             self.compare(&bundle, previous, data)?;
         }
-        let numbers = fs::read_dir(&releases)?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse::<u64>().ok());
+        let numbers =
+            fs::read_dir(&releases)?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse::<u64>().ok());
         let sequence = numbers.max().unwrap_or(0) + 1;
         let listed = files.iter().map(|(name, bytes)| (name.clone(), release::File::of(bytes))).collect();
         let widened = previous.as_ref().filter(|previous| previous.files == listed && previous.share < self.share);
@@ -75,7 +80,9 @@ impl Release {
             sequence,
             channel: self.channel.clone(),
             share: self.share,
-            for_the_rest: previous.as_ref().and_then(|last| if last.share == 100.0 { Some(last.sequence) } else { last.for_the_rest }),
+            for_the_rest: previous
+                .as_ref()
+                .and_then(|last| if last.share == 100.0 { Some(last.sequence) } else { last.for_the_rest }),
             rollout: widened.map_or(sequence, |previous| previous.rollout),
             model: bundle.full.usual.metadata.label(),
             files: listed,
@@ -89,7 +96,10 @@ impl Release {
         let signed = [(MANIFEST_FILE.into(), json.into()), (SIGNATURE_FILE.into(), signature.to_bytes().into())];
         files.into_iter().chain(signed).try_for_each(|(name, bytes)| replace(&draft.join(name), bytes))?;
         rename_durably(&draft, &self.out.join(release::folder_path(sequence)))?;
-        replace(&self.out.join(release::pointer_path(&self.channel)), serde_json::to_vec(&Pointer { newest: sequence })?)?;
+        replace(
+            &self.out.join(release::pointer_path(&self.channel)),
+            serde_json::to_vec(&Pointer { newest: sequence })?,
+        )?;
         let Manifest { model, share, channel, .. } = manifest;
         Ok(writeln!(std::io::stdout(), "release {sequence}: {model}, for {share}% of the channel {channel}")?)
     }
@@ -102,7 +112,8 @@ impl Release {
             let folder = self.out.join(release::folder_path(serde_json::from_slice::<Pointer>(&pointer)?.newest));
             Manifest::parse(&read_limited(&folder.join(MANIFEST_FILE), 1 << 20)?).map(Some)
         };
-        read().with_context(|| format!("cannot read the newest release of `{}` in {}", self.channel, self.out.display()))
+        read()
+            .with_context(|| format!("cannot read the newest release of `{}` in {}", self.channel, self.out.display()))
     }
 
     fn compare(&self, bundle: &Bundle, previous: &Manifest, data: &Path) -> Result<()> {
@@ -123,15 +134,21 @@ impl Release {
 fn read_model(folder: &Path) -> Result<(Bundle, BTreeMap<String, Bytes>)> {
     ensure!(folder.is_dir(), "it is not a model folder");
     let bundle = Bundle::open(folder, Enhance::Off)?;
-    let known = bundle.known.as_ref().context("it has no known picture; export it to a folder with `hiproto-export onnx`")?;
-    ensure!(!known.detections.is_empty(), "it finds nothing in its known picture; train it longer, or export it with another --picture");
+    let known =
+        bundle.known.as_ref().context("it has no known picture; export it to a folder with `hiproto-export onnx`")?;
+    ensure!(
+        !known.detections.is_empty(),
+        "it finds nothing in its known picture; train it longer, or export it with another --picture"
+    );
     let mut names = vec![KNOWN_PICTURE_FILE.to_owned(), KNOWN_DETECTIONS_FILE.to_owned()];
     for (file, enhance) in [(DETECTOR_FILE, Enhance::Off), (ENHANCED_FILE, Enhance::On)] {
         let Some(graphs) = if_present(Bundle::open(folder, enhance))? else { continue };
         Detector::new(&graphs.full, &Options::ONE_CORE)?.check(known).context(file)?;
         names.push(file.into());
-        names.extend(Form::ALL.into_iter().filter(|&form| graphs.quantised(form).is_some()).map(|form| form.file(file)));
+        names
+            .extend(Form::ALL.into_iter().filter(|&form| graphs.quantised(form).is_some()).map(|form| form.file(file)));
     }
-    let files = names.into_iter().map(|name| Ok((name.clone(), model::read(&folder.join(name))?))).collect::<Result<_>>()?;
+    let files =
+        names.into_iter().map(|name| Ok((name.clone(), model::read(&folder.join(name))?))).collect::<Result<_>>()?;
     Ok((bundle, files))
 }

@@ -113,8 +113,7 @@ impl Reporter {
     }
 
     fn sheet(&self, graphs: &Graphs) -> Result<RgbImage> {
-        let (mut detector, mut overlay) =
-            (Detector::new(graphs, &Options::ONE_CORE)?, Overlay::new(Explain::Heat));
+        let (mut detector, mut overlay) = (Detector::new(graphs, &Options::ONE_CORE)?, Overlay::new(Explain::Heat));
         let shown = eval::spread(&self.pictures, SHEET_PICTURES);
         let corner = |column: usize, row: usize| ((column * SHEET_CELL.width) as u32, (row * SHEET_CELL.height) as u32);
         let (width, height) = corner(SHEET_COLUMNS, shown.len().div_ceil(SHEET_COLUMNS));

@@ -36,7 +36,9 @@ impl Node {
     pub fn open(path: &Path) -> Result<Self> {
         let device = Device::with_path(path).map_err(|error| match error.kind() {
             ErrorKind::NotFound => anyhow!("no such device; plug the camera in, or name another with --camera"),
-            ErrorKind::PermissionDenied => anyhow!("permission denied; run `sudo usermod -aG video $USER`, and log in again"),
+            ErrorKind::PermissionDenied => {
+                anyhow!("permission denied; run `sudo usermod -aG video $USER`, and log in again")
+            }
             _ => error.into(),
         })?;
         let facts = device.query_caps().context("it is not a V4L2 device")?;
@@ -68,7 +70,9 @@ pub fn open(path: &Path, wish: &Wish, last: &mut Option<Socket>) -> Result<Box<d
     let node = match last.as_ref().filter(|_| is_numbered) {
         Some(last) => {
             let mut nodes = [path.to_owned()].into_iter().chain(devices()).flat_map(|path| Node::open(&path));
-            nodes.find(|node| node.socket == *last).with_context(|| format!("no such device at {} any more", last.bus))?
+            nodes
+                .find(|node| node.socket == *last)
+                .with_context(|| format!("no such device at {} any more", last.bus))?
         }
         None => Node::open(path)?,
     };
@@ -78,7 +82,11 @@ pub fn open(path: &Path, wish: &Wish, last: &mut Option<Socket>) -> Result<Box<d
     if node.is_multi_planar {
         // The v4l crate cannot stream from these.
         let address = Address::V4l2(node.path.clone());
-        return Ok(Box::new(GstSource::open_with(&address, &format!("v4l2src name=input ! {}", mode.caps()), Pace::LIVE)?));
+        return Ok(Box::new(GstSource::open_with(
+            &address,
+            &format!("v4l2src name=input ! {}", mode.caps()),
+            Pace::LIVE,
+        )?));
     }
     Ok(Box::new(stream::Camera::open(&node.device, mode)?))
 }

@@ -103,7 +103,8 @@ pub struct Offer {
 
 impl Offer {
     pub(super) fn of(device: &Device, is_multi_planar: bool) -> Result<Self> {
-        let (fd, type_) = (device.handle().fd(), if is_multi_planar { Type::VideoCaptureMplane } else { Type::VideoCapture } as u32);
+        let (fd, type_) =
+            (device.handle().fd(), if is_multi_planar { Type::VideoCaptureMplane } else { Type::VideoCapture } as u32);
         // The crate asks only about single-planar formats.
         // SAFETY: all zeroes is a valid v4l2_format, the ioctl takes exactly that type, and both
         // forms of its union start with these three fields.
@@ -120,31 +121,31 @@ impl Offer {
         let (readable, others): (Vec<_>, _) = listed.partition(|&fourcc| encoding(fourcc).is_some());
         let mut modes = Vec::new();
         for fourcc in readable {
-        let listed =
-            device.enum_framesizes(fourcc).unwrap_or_default().into_iter().filter_map(|size| match size.size {
-                FrameSizeEnum::Discrete(size) => Some((size.width, size.height)),
-                FrameSizeEnum::Stepwise(_) => None,
-            });
-        let mut sizes: Vec<_> = listed.collect();
-        if sizes.is_empty() {
-            // A capture card: any other size than its signal's would be cropped or stretched.
-            sizes.push((current.width, current.height));
-        }
-        for (width, height) in sizes {
-            let listed = device.enum_frameintervals(fourcc, width, height).unwrap_or_default().into_iter();
-            let mut intervals: Vec<_> = listed
-                .map(|interval| match interval.interval {
-                    FrameIntervalEnum::Discrete(interval) => Some(interval),
-                    FrameIntervalEnum::Stepwise(_) => None,
-                })
-                .collect();
-            if intervals.is_empty() {
-                intervals.push(None);
+            let listed =
+                device.enum_framesizes(fourcc).unwrap_or_default().into_iter().filter_map(|size| match size.size {
+                    FrameSizeEnum::Discrete(size) => Some((size.width, size.height)),
+                    FrameSizeEnum::Stepwise(_) => None,
+                });
+            let mut sizes: Vec<_> = listed.collect();
+            if sizes.is_empty() {
+                // A capture card: any other size than its signal's would be cropped or stretched.
+                sizes.push((current.width, current.height));
             }
-            let size = Size::new(width as usize, height as usize);
-            modes.extend(intervals.into_iter().map(|interval| Mode { fourcc, size, interval }));
+            for (width, height) in sizes {
+                let listed = device.enum_frameintervals(fourcc, width, height).unwrap_or_default().into_iter();
+                let mut intervals: Vec<_> = listed
+                    .map(|interval| match interval.interval {
+                        FrameIntervalEnum::Discrete(interval) => Some(interval),
+                        FrameIntervalEnum::Stepwise(_) => None,
+                    })
+                    .collect();
+                if intervals.is_empty() {
+                    intervals.push(None);
+                }
+                let size = Size::new(width as usize, height as usize);
+                modes.extend(intervals.into_iter().map(|interval| Mode { fourcc, size, interval }));
+            }
         }
-    }
         Ok(Self { modes, others, current: current.pixelformat.into() })
     }
 
@@ -173,8 +174,13 @@ impl Offer {
 impl fmt::Display for Offer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let describe_size = |modes: &[Mode]| {
-            let rates: Vec<_> = modes.iter().flat_map(Mode::rate).map(|rate| ((rate * 100.0).round() / 100.0).to_string()).collect();
-            if rates.is_empty() { modes[0].size.to_string() } else { format!("{} at {}", modes[0].size, rates.join("/")) }
+            let rates: Vec<_> =
+                modes.iter().flat_map(Mode::rate).map(|rate| ((rate * 100.0).round() / 100.0).to_string()).collect();
+            if rates.is_empty() {
+                modes[0].size.to_string()
+            } else {
+                format!("{} at {}", modes[0].size, rates.join("/"))
+            }
         };
         let mut groups: Vec<(String, String)> = Vec::new();
         for modes in self.modes.chunk_by(|a, b| a.fourcc == b.fourcc) {
@@ -207,8 +213,12 @@ mod tests {
             size: size.parse().unwrap(),
             interval: Some(Fraction::new(1, rate)),
         };
-        let offer = Offer { modes: offered.iter().map(mode).collect(), others: Vec::new(), current: FourCC::new(current) };
-        offer.best(wish).map_or_else(|error| error.to_string(), |best| format!("{} {} {}", best.fourcc, best.size, best.rate().unwrap()))
+        let offer =
+            Offer { modes: offered.iter().map(mode).collect(), others: Vec::new(), current: FourCC::new(current) };
+        offer.best(wish).map_or_else(
+            |error| error.to_string(),
+            |best| format!("{} {} {}", best.fourcc, best.size, best.rate().unwrap()),
+        )
     }
 
     #[test]

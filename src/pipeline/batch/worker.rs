@@ -71,7 +71,9 @@ impl<'a> Detectors<'a> {
     fn with(&self, work: impl FnOnce(&mut Detector) -> Result<Findings>) -> Result<Findings> {
         let mut detector = match self.idle.1.try_recv() {
             Ok(detector) => detector,
-            Err(_) if self.made.fetch_add(1, Ordering::Relaxed) < self.most => self.engine.choice.detector().inspect(|_| return_freed_memory())?,
+            Err(_) if self.made.fetch_add(1, Ordering::Relaxed) < self.most => {
+                self.engine.choice.detector().inspect(|_| return_freed_memory())?
+            }
             Err(_) => self.idle.1.recv()?,
         };
         let findings = work(&mut detector);
@@ -91,7 +93,13 @@ pub struct Worker<'a> {
 impl<'a> Worker<'a> {
     pub fn new(detectors: &'a Detectors<'a>, config: &Config) -> Self {
         let preparer = Preparer::new(detectors.engine.choice.graphs.usual.metadata.input);
-        Self { detectors, preparer, input: Vec::new(), overlay: Overlay::new(config.explain), min_score: config.min_score }
+        Self {
+            detectors,
+            preparer,
+            input: Vec::new(),
+            overlay: Overlay::new(config.explain),
+            min_score: config.min_score,
+        }
     }
 
     pub fn run(&mut self, job: Job) -> Result<Done> {
@@ -106,7 +114,9 @@ impl<'a> Worker<'a> {
                     write_picture(&self.overlay.still(pixels, &findings, &identity.strip(None, None)), output)?;
                 }
                 if let Some(path) = sheet {
-                    self.overlay.evidence_sheet(pixels, &findings).map_or(Ok(()), |sheet| write_picture(&sheet, path))?;
+                    self.overlay
+                        .evidence_sheet(pixels, &findings)
+                        .map_or(Ok(()), |sheet| write_picture(&sheet, path))?;
                 }
                 Ok(Done { captured, findings, drawn: None })
             }
@@ -121,8 +131,7 @@ impl<'a> Worker<'a> {
                     let time = frame.position.map(|time| {
                         format!("{}:{:05.2}", time.as_secs() / 60, (time.as_millis() % 60_000 / 10) as f32 / 100.0)
                     });
-                    let canvas =
-                        self.overlay.video_frame(frame.pixels(), size, &findings, &identity.strip(time, rate));
+                    let canvas = self.overlay.video_frame(frame.pixels(), size, &findings, &identity.strip(time, rate));
                     Drawn { canvas, position: frame.position, duration: frame.duration }
                 });
                 Ok(Done { captured: frame.captured, findings, drawn })

@@ -48,8 +48,7 @@ pub fn run(name: &str, address: &Address, surroundings: &mut impl Surroundings, 
             break;
         }
         // A user's pipeline that has worked may well be a camera.
-        let may_return =
-            address.is_camera() || (matches!(address, Address::Pipeline(_)) && history.frames > 0);
+        let may_return = address.is_camera() || (matches!(address, Address::Pipeline(_)) && history.frames > 0);
         let reason = match outcome {
             Err(error) if may_return => format!("{error:#}"),
             Ok(()) if address.is_camera() => format!("{address} ended its stream"),
@@ -67,7 +66,13 @@ pub fn run(name: &str, address: &Address, surroundings: &mut impl Surroundings, 
     Ok(())
 }
 
-fn read(source: &mut dyn Source, (name, address): (&str, &Address), surroundings: &mut impl Surroundings, stop: &AtomicBool, history: &mut History) -> Result<()> {
+fn read(
+    source: &mut dyn Source,
+    (name, address): (&str, &Address),
+    surroundings: &mut impl Surroundings,
+    stop: &AtomicBool,
+    history: &mut History,
+) -> Result<()> {
     let (mut announced, mut damaged_in_a_row) = (false, 0);
     while !stop.load(Ordering::Relaxed) {
         match source.next()? {

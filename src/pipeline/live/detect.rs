@@ -95,7 +95,11 @@ impl Seat {
         Ok(())
     }
 
-    fn serve(&mut self, Prepared { number, frame, mut input, size, mut letterbox, is_dark }: Prepared, outlet: &mut Outlet) {
+    fn serve(
+        &mut self,
+        Prepared { number, frame, mut input, size, mut letterbox, is_dark }: Prepared,
+        outlet: &mut Outlet,
+    ) {
         if size != self.detector.metadata().input {
             // It was prepared for the model before.
             letterbox = Preparer::new(self.detector.metadata().input).prepare(frame.pixels(), &mut input);
@@ -119,11 +123,32 @@ impl Seat {
 }
 
 impl Outlet {
-    pub fn new(index: usize, camera: &Camera, status: &Arc<CameraStatus>, sinks: Sinks, recorder: Option<Recorder>) -> Self {
-        Self { index, filter: camera.filter.clone(), tracker: Tracker::default(), status: status.clone(), sinks, recorder, view: None }
+    pub fn new(
+        index: usize,
+        camera: &Camera,
+        status: &Arc<CameraStatus>,
+        sinks: Sinks,
+        recorder: Option<Recorder>,
+    ) -> Self {
+        Self {
+            index,
+            filter: camera.filter.clone(),
+            tracker: Tracker::default(),
+            status: status.clone(),
+            sinks,
+            recorder,
+            view: None,
+        }
     }
 
-    fn publish(&mut self, number: u64, frame: Frame, mut findings: Findings, identity: &Arc<Identity>, started: Instant) {
+    fn publish(
+        &mut self,
+        number: u64,
+        frame: Frame,
+        mut findings: Findings,
+        identity: &Arc<Identity>,
+        started: Instant,
+    ) {
         let (name, metrics, captured) = (&self.status.name, &self.status.metrics, frame.captured);
         let changes = findings.track(&mut self.tracker, captured.mono);
         let line = identity.frame_line(Origin::Camera(name), number, captured, &findings).into();
@@ -148,6 +173,8 @@ impl Outlet {
 
     fn announce(&self, changes: &[Change], identity: &Identity, moment: Moment) {
         let name = &self.status.name;
-        changes.iter().for_each(|change| self.sinks.publisher.track(name, || identity.track_line(name, moment, change)));
+        changes
+            .iter()
+            .for_each(|change| self.sinks.publisher.track(name, || identity.track_line(name, moment, change)));
     }
 }

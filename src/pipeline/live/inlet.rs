@@ -84,7 +84,9 @@ impl Inlet {
             log::warn!("{name} is {}: {}", condition.word(), condition.reason());
         }
         let identity = self.status.model.lock().identity.clone();
-        if let Some(identity) = identity.filter(|_| is_new || self.last_status.is_none_or(|at| at.elapsed() >= STATUS_INTERVAL)) {
+        if let Some(identity) =
+            identity.filter(|_| is_new || self.last_status.is_none_or(|at| at.elapsed() >= STATUS_INTERVAL))
+        {
             self.sinks.send(name, &identity.status_line(name, condition.word(), condition.reason()).into());
             self.last_status = Some(Instant::now());
         }

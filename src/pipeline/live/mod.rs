@@ -64,7 +64,12 @@ pub fn run(mut shelf: Shelf, reread: Option<impl Fn() -> Result<Config>>) -> Res
 }
 
 /// Returns the settings to start again with, if there was a reload.
-fn supervise(mut session: Session, shelf: &Shelf, signals: &Signals, reread: Option<impl Fn() -> Result<Config>>) -> Result<Option<Shelf>> {
+fn supervise(
+    mut session: Session,
+    shelf: &Shelf,
+    signals: &Signals,
+    reread: Option<impl Fn() -> Result<Config>>,
+) -> Result<Option<Shelf>> {
     notify(&[NotifyState::Ready]);
     let (mut reported, mut trimmed, mut next) = (Instant::now(), Instant::now(), None);
     while session.is_running() {
@@ -74,7 +79,9 @@ fn supervise(mut session: Session, shelf: &Shelf, signals: &Signals, reread: Opt
         if signals.record.swap(false, Ordering::Relaxed) {
             session.record.pull();
         }
-        if let Some(reread) = reread.as_ref().filter(|_| next.is_none() && signals.reload.swap(false, Ordering::Relaxed)) {
+        if let Some(reread) =
+            reread.as_ref().filter(|_| next.is_none() && signals.reload.swap(false, Ordering::Relaxed))
+        {
             match reread().and_then(|config| reloaded(shelf, config)) {
                 Ok(None) => log::info!("the config has not changed"),
                 Ok(new) => {

@@ -132,12 +132,16 @@ impl Session {
 
 fn open_events(config: &Config, status: &Status, threads: &mut Threads) -> Result<Option<events::Writer>> {
     let Some(path) = &config.events else { return Ok(None) };
-    let has_other_use = config.rtsp.is_some() || config.http_is_named && config.http.is_some() || config.mqtt.url.is_some() || config.events_socket.is_some();
+    let has_other_use = config.rtsp.is_some()
+        || config.http_is_named && config.http.is_some()
+        || config.mqtt.url.is_some()
+        || config.events_socket.is_some();
     let stop: Arc<AtomicBool> = threads.stop_flag();
     let on_closed = move || match has_other_use {
         true => log::warn!("the events' reader has gone; the rest goes on"),
         false => stop.store(true, Ordering::Relaxed),
     };
-    let (writer, work) = events::Writer::open(path, config.events_rotate_bytes, status.metrics.events_dropped.clone(), on_closed)?;
+    let (writer, work) =
+        events::Writer::open(path, config.events_rotate_bytes, status.metrics.events_dropped.clone(), on_closed)?;
     threads.spawn("events", work).map(|()| Some(writer))
 }

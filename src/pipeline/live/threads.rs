@@ -56,7 +56,8 @@ impl Threads {
                 self.stop.store(true, Ordering::Relaxed);
             }
         }
-        let is_overdue = self.stop.load(Ordering::Relaxed) && self.stopped.get_or_insert_with(Instant::now).elapsed() > GRACE;
+        let is_overdue =
+            self.stop.load(Ordering::Relaxed) && self.stopped.get_or_insert_with(Instant::now).elapsed() > GRACE;
         self.running > 0 && !is_overdue
     }
 
@@ -78,7 +79,13 @@ mod tests {
     #[test]
     fn a_failure_ends_the_wait_though_another_thread_hangs() {
         let mut threads = Threads::default();
-        threads.spawn("stuck", || loop { thread::park() }).unwrap();
+        threads
+            .spawn("stuck", || {
+                loop {
+                    thread::park()
+                }
+            })
+            .unwrap();
         threads.spawn("failing", || Err(anyhow!("broken"))).unwrap();
         while threads.are_running() {}
         assert_eq!(threads.outcome().unwrap_err().to_string(), "broken");

@@ -28,10 +28,14 @@ impl Access {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         // A foreign name means a web page elsewhere that has pointed its own name at this machine.
         if !text(header::HOST).parse().is_ok_and(|authority: Authority| self.is_own(authority.host())) {
-            return Err((StatusCode::FORBIDDEN, "that Host is not this machine's; `http_hosts` in the config adds names"));
+            return Err((
+                StatusCode::FORBIDDEN,
+                "that Host is not this machine's; `http_hosts` in the config adds names",
+            ));
         }
         let Some(login) = &self.login else { return Ok(()) };
-        let basic = text(header::AUTHORIZATION).split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
+        let basic =
+            text(header::AUTHORIZATION).split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
         let given = basic.and_then(|(_, login)| BASE64_STANDARD.decode(login.trim()).ok()).unwrap_or_default();
         match Sha256::digest(given).ct_eq(&Sha256::digest(login)).into() {
             true => Ok(()),
@@ -40,7 +44,8 @@ impl Access {
     }
 
     fn is_own(&self, host: &str) -> bool {
-        let is_address = host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || !self.on_loopback);
+        let is_address =
+            host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || !self.on_loopback);
         is_address || self.names.contains(&host.trim_end_matches('.').to_lowercase())
     }
 }
@@ -50,7 +55,8 @@ mod tests {
     use super::*;
 
     fn answer(access: &Access, host: &str, login: &str) -> u16 {
-        let headers = [(header::HOST, host.into()), (header::AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(login)))];
+        let headers =
+            [(header::HOST, host.into()), (header::AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(login)))];
         let headers = headers.into_iter().map(|(name, value): (_, String)| (name, value.parse().unwrap())).collect();
         access.check(&headers).map_or_else(|(status, _)| status.as_u16(), |()| 200)
     }

@@ -52,7 +52,13 @@ impl Darkroom {
     /// The frame's event, and its picture with the overlay.
     pub fn live(&mut self, camera: usize, seen: &Seen) -> Result<String> {
         let frame = seen.frame.repacked(Turn::default(), &self.pool);
-        let kept = Seen { frame, findings: seen.findings.clone(), identity: seen.identity.clone(), line: seen.line.clone(), ..*seen };
+        let kept = Seen {
+            frame,
+            findings: seen.findings.clone(),
+            identity: seen.identity.clone(),
+            line: seen.line.clone(),
+            ..*seen
+        };
         self.shown.push_back((Instant::now(), camera, kept.into()));
         if self.shown.len() > MOST_KEPT {
             self.shown.pop_front();

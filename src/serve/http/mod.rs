@@ -30,11 +30,14 @@ pub struct Server {
 impl Server {
     pub fn bind(config: &Config, status: &Arc<Status>, lines: &broadcast::Sender<Arc<str>>) -> Result<Option<Self>> {
         let Some(address) = config.http else { return Ok(None) };
-        let access = Access::new(address.ip().is_loopback(), &config.http_hosts, password::for_server(address, config)?);
+        let access =
+            Access::new(address.ip().is_loopback(), &config.http_hosts, password::for_server(address, config)?);
         let listener = match std::net::TcpListener::bind(address) {
             Ok(listener) => listener,
             Err(error) => {
-                let error = anyhow!("cannot serve HTTP on {address}: {error}; choose another address with --http, or --http off");
+                let error = anyhow!(
+                    "cannot serve HTTP on {address}: {error}; choose another address with --http, or --http off"
+                );
                 if config.http_is_named {
                     return Err(error);
                 }

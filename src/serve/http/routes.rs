@@ -70,7 +70,14 @@ fn refusal(status: StatusCode, reason: &str) -> Answer {
 
 impl Routes {
     pub fn new(access: Access, status: Arc<Status>, lines: broadcast::Sender<Arc<str>>, explain: Explain) -> Self {
-        Self { access, status, lines, streams: Semaphore::new(MAX_VIEWERS as usize).into(), explain, darkroom: Mutex::default() }
+        Self {
+            access,
+            status,
+            lines,
+            streams: Semaphore::new(MAX_VIEWERS as usize).into(),
+            explain,
+            darkroom: Mutex::default(),
+        }
     }
 
     pub fn free_if_idle(&self) {
@@ -84,7 +91,8 @@ impl Routes {
         if ![Method::GET, Method::HEAD].contains(request.method()) {
             return refusal(StatusCode::METHOD_NOT_ALLOWED, "this server is read-only");
         }
-        let query = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).into_owned().collect();
+        let query =
+            url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).into_owned().collect();
         let outcome = self.route(request.uri().path(), query).await;
         outcome.unwrap_or_else(|error| refusal(StatusCode::INTERNAL_SERVER_ERROR, &format!("{error:#}")))
     }
@@ -95,13 +103,18 @@ impl Routes {
                 problems if problems.is_empty() => answer(StatusCode::OK, TEXT, "ok\n"),
                 problems => refusal(StatusCode::SERVICE_UNAVAILABLE, &problems.join("\n")),
             },
-            "/metrics" => answer(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", metrics::text(&self.status)?),
+            "/metrics" => {
+                answer(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", metrics::text(&self.status)?)
+            }
             "/status" => answer(StatusCode::OK, JSON, self.status.details().to_string()),
             "/events" => self.events(),
             "/snapshot.jpg" | "/page/frame" | "/page/evidence" => self.picture(path, &query).await?,
             _ => match FILES.iter().find(|(name, ..)| *name == path) {
                 Some(&(_, kind, text)) => answer(StatusCode::OK, kind, text),
-                None => refusal(StatusCode::NOT_FOUND, "there is /, /healthz, /metrics, /status, /events and /snapshot.jpg?camera=NAME"),
+                None => refusal(
+                    StatusCode::NOT_FOUND,
+                    "there is /, /healthz, /metrics, /status, /events and /snapshot.jpg?camera=NAME",
+                ),
             },
         })
     }
@@ -123,18 +136,25 @@ impl Routes {
 
     async fn picture(self: Arc<Self>, path: &str, query: &HashMap<String, String>) -> Result<Answer> {
         let is_named = |name: &String| query.get("camera").is_none_or(|wanted| wanted == name);
-        let Some((index, camera)) = self.status.cameras.iter().cloned().enumerate().find(|(_, camera)| is_named(&camera.name)) else {
+        let Some((index, camera)) =
+            self.status.cameras.iter().cloned().enumerate().find(|(_, camera)| is_named(&camera.name))
+        else {
             return Ok(refusal(StatusCode::NOT_FOUND, "no camera has that name"));
         };
         let number = query.get("frame").and_then(|number| number.parse().ok());
         let shown = number.and_then(|number| self.darkroom.lock().as_ref()?.shown(index, number));
         let seen: Option<Arc<Seen>> = match camera.condition() {
-            Condition::Seeing | Condition::Waiting if shown.is_none() => timeout(FRAME_WAIT, camera.next_frame()).await.ok().and_then(Result::ok),
+            Condition::Seeing | Condition::Waiting if shown.is_none() => {
+                timeout(FRAME_WAIT, camera.next_frame()).await.ok().and_then(Result::ok)
+            }
             _ => shown,
         };
         let Some(seen) = seen else {
             let condition = camera.condition();
-            return Ok(refusal(StatusCode::SERVICE_UNAVAILABLE, &format!("no picture; the camera is {}: {}", condition.word(), condition.reason())));
+            return Ok(refusal(
+                StatusCode::SERVICE_UNAVAILABLE,
+                &format!("no picture; the camera is {}: {}", condition.word(), condition.reason()),
+            ));
         };
         let path = path.to_owned();
         let develop = move || {

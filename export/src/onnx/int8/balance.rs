@@ -5,17 +5,17 @@ use std::collections::HashMap;
 
 use tch::Tensor;
 
-use super::{is_depthwise, observe::Seen, result_of};
+use super::{is_depthwise, observe::Range, result_of};
 use crate::onnx::schema::Graph;
 
 /// A channel that hardly fires in calibration may yet fire on the road.
 const MOST_GAIN: f64 = 16.0;
 
-pub fn balance(graph: &mut Graph, quantised: &[usize], seen: &mut HashMap<String, Seen>) {
+pub fn balance(graph: &mut Graph, quantised: &[usize], ranges: &HashMap<String, Range>) {
     for &index in quantised {
         let value = result_of(graph, index).to_owned();
         let readers: Vec<_> = graph.readers(&value).cloned().collect();
-        let Some(channels) = seen.get_mut(&value).filter(|_| readers.iter().all(|node| node.op_type == "Conv")) else {
+        let Some(channels) = ranges.get(&value).filter(|_| readers.iter().all(|node| node.op_type == "Conv")) else {
             continue;
         };
         let reach = channels.highest.maximum(&-&channels.lowest).amax(0, false);
@@ -24,7 +24,6 @@ pub fn balance(graph: &mut Graph, quantised: &[usize], seen: &mut HashMap<String
         if readers.iter().any(|node| !is_depthwise(node)) {
             gain = gain.sqrt();
         }
-        *channels = channels.scaled(&gain);
         for name in graph.node[index].input.clone().iter().skip(1) {
             multiply(graph, name, &gain, 0);
         }

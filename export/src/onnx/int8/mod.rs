@@ -3,6 +3,7 @@
 mod balance;
 mod observe;
 mod rewrite;
+mod rounding;
 
 use anyhow::{Result, ensure};
 use hiproto_edge::{
@@ -32,8 +33,10 @@ pub fn quantise(full: &Graphs, dataset: &Dataset) -> Result<Vec<(Form, Model)>> 
     let mut source = schema::Model::decode(&full.usual.onnx[..])?;
     let layers = convolutions(&source.graph, Form::Int8);
     let values: Vec<_> = rewrite::values(&source.graph, &layers, Form::Int8).into_iter().collect();
-    let mut seen = observe::observe(&source, &values, &calibration_inputs(dataset, metadata.input)?, metadata.input)?;
-    balance::balance(&mut source.graph, &layers, &mut seen);
+    let inputs = calibration_inputs(dataset, metadata.input)?;
+    let uneven = observe::observe(&source, &values, &[], &inputs, metadata.input)?;
+    balance::balance(&mut source.graph, &layers, &uneven.ranges);
+    let seen = observe::observe(&source, &values, &layers, &inputs, metadata.input)?;
 
     let pictures = eval::spread(dataset.to_score(), SCORED_PICTURES);
     let before = eval::map50(full, &pictures)?;
@@ -42,7 +45,8 @@ pub fn quantise(full: &Graphs, dataset: &Dataset) -> Result<Vec<(Form, Model)>> 
         let name = if form == Form::Int8 { "INT8" } else { "INT8 for TensorRT, run on the CPU," };
         let model = |map50_lost| {
             let quantised = Some(Quantised { from: full.usual.sha256.clone(), map50_lost });
-            let metadata_props = Metadata { precision: "int8".into(), quantised, ..metadata.clone() }.to_properties()?;
+            let metadata_props =
+                Metadata { precision: "int8".into(), quantised, ..metadata.clone() }.to_properties()?;
             let onnx = schema::Model { graph: graph.clone(), metadata_props, ..source.clone() }.encode_to_vec();
             Model::from_onnx(onnx.into(), metadata.label())
         };

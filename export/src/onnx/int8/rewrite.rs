@@ -3,9 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 
 use hiproto_edge::model::{Form, metadata::INPUT_NAME};
-use tch::{Kind, Tensor};
+use tch::Tensor;
 
-use super::{is_depthwise, observe::Seen, result_of};
+use super::{
+    is_depthwise,
+    observe::{Range, Seen},
+    result_of,
+};
 use crate::onnx::schema::{Attribute, Graph, INT8, INT32, Node, UINT8};
 
 /// A value's range is one that this share of the calibration pictures stay within.
@@ -24,7 +28,7 @@ struct Grid {
 struct Rewriter<'a> {
     graph: Graph,
     form: Form,
-    seen: &'a HashMap<String, Seen>,
+    seen: &'a Seen,
     grids: HashMap<String, Grid>,
 }
 
@@ -48,7 +52,7 @@ fn keeps_values(node: &Node) -> bool {
     matches!(node.op_type.as_str(), "Resize" | "MaxPool")
 }
 
-pub fn rewrite(source: &Graph, quantised: &[usize], form: Form, seen: &HashMap<String, Seen>) -> Graph {
+pub fn rewrite(source: &Graph, quantised: &[usize], form: Form, seen: &Seen) -> Graph {
     let values = values(source, quantised, form);
     let graph = Graph { node: Vec::new(), ..source.clone() };
     let mut rewriter = Rewriter { graph, form, seen, grids: HashMap::new() };
@@ -58,7 +62,7 @@ pub fn rewrite(source: &Graph, quantised: &[usize], form: Form, seen: &HashMap<S
             *input = rewriter.grids.get(input).map_or_else(|| input.clone(), |grid| grid.restored.clone());
         }
         if quantised.contains(&index) {
-            rewriter.convolution(&mut node, &original.input[0]);
+            rewriter.convolution(index, &mut node, &original.input[0]);
         }
         rewriter.graph.node.push(node);
         if values.contains(&original.output[0]) {
@@ -75,7 +79,7 @@ impl Rewriter<'_> {
         let (step, constants) = match self.grids.get(&node.input[0]).filter(|_| keeps_values(node)) {
             Some(grid) => (grid.step, grid.constants.clone()),
             None => {
-                let (step, zero) = if is_picture { (1.0, 0) } else { self.range(&self.seen[value]) };
+                let (step, zero) = if is_picture { (1.0, 0) } else { self.range(&self.seen.ranges[value]) };
                 let element = if self.form == Form::Int8 { UINT8 } else { INT8 };
                 (step, [self.graph.floats(&Tensor::from(step)), self.graph.constant(Vec::new(), element, vec![zero])])
             }
@@ -90,7 +94,7 @@ impl Rewriter<'_> {
     }
 
     /// The step, and the byte that stands for 0.
-    fn range(&self, seen: &Seen) -> (f64, u8) {
+    fn range(&self, seen: &Range) -> (f64, u8) {
         let reach = |peaks: Tensor| {
             peaks.amax(1, false).quantile_scalar(PICTURES_COVERED, None, false, "linear").double_value(&[]).max(0.0)
         };
@@ -101,7 +105,7 @@ impl Rewriter<'_> {
         }
     }
 
-    fn convolution(&mut self, node: &mut Node, input: &str) {
+    fn convolution(&mut self, index: usize, node: &mut Node, input: &str) {
         let (grid, is_depthwise) = (self.grids[input].clone(), is_depthwise(node));
         let weights = self.graph.read_floats(&node.input[1]);
         let bias = node.input.get(2).map_or_else(|| Tensor::from(0.0_f32), |name| self.graph.read_floats(name));
@@ -110,12 +114,8 @@ impl Rewriter<'_> {
         // A dead channel's steps must still be large enough for its bias to fit in 32 bits.
         let steps = (weights.abs().amax([1, 2, 3].as_slice(), false) / most).maximum(&(bias.abs() / grid.step / 1e8));
         let steps = steps.clamp_min(1e-12);
-        let mut levels = (&weights / steps.view([-1, 1, 1, 1])).round();
-
-        // Rounding shifts each output's mean, which the bias takes back.
-        let errors = (&levels * steps.view([-1, 1, 1, 1]) - &weights).sum_dim_intlist([2, 3].as_slice(), false, Kind::Float);
-        let mean = self.seen[input].mean.mean_dim(0, false, Kind::Float);
-        let bias = bias - if is_depthwise { errors.view([-1]) * mean } else { errors.mv(&mean) };
+        let (mut levels, shift) = self.seen.patches[&index].round(&(&weights / steps.view([-1, 1, 1, 1])), most);
+        let bias = bias - shift * &steps;
 
         // The runtime's fast integer kernels take channels in fours.
         if weights.size()[1] == 3 {
@@ -136,7 +136,11 @@ impl Rewriter<'_> {
     fn by_channel(&mut self, levels: &Tensor, element: i32, steps: &Tensor) -> String {
         let width = if element == INT8 { 1 } else { 4 };
         let whole = crate::network::torch::to_vec(levels).into_iter().map(|level| (level as i32).to_le_bytes());
-        let bytes = self.graph.constant(levels.size(), element, whole.flat_map(|bytes| bytes.into_iter().take(width)).collect());
+        let bytes = self.graph.constant(
+            levels.size(),
+            element,
+            whole.flat_map(|bytes| bytes.into_iter().take(width)).collect(),
+        );
         let zeros = self.graph.constant(steps.size(), element, vec![0; width * steps.numel()]);
         let steps = self.graph.floats(steps);
         self.graph.add_node("DequantizeLinear", &[&bytes, &steps, &zeros], vec![Attribute::of_int("axis", 0)])

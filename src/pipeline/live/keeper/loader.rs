@@ -80,7 +80,9 @@ impl Loader {
     /// A trial goes on record before the model is touched, so that a crash while loading counts too.
     fn admit(&self, state: &State, source: &Source, is_first: bool) -> Result<()> {
         match source.manifest().filter(|manifest| state.is_on_trial(manifest)) {
-            Some(manifest) => self.trials.begin(manifest, is_first).context(Unrecorded)?.map_or(Ok(()), |objection| bail!(objection)),
+            Some(manifest) => {
+                self.trials.begin(manifest, is_first).context(Unrecorded)?.map_or(Ok(()), |objection| bail!(objection))
+            }
             None => Ok(()),
         }
     }
@@ -129,7 +131,11 @@ pub fn check_classes(config: &Config, source: &Source, bundle: &Bundle) -> Resul
     let classes = &bundle.full.usual.metadata.classes;
     for camera in &config.cameras {
         if let Some(stray) = camera.filter.class_scores.keys().find(|class| !classes.contains(class)) {
-            let problem = format!("camera {}: `class_scores` names `{stray}`, but the model's classes are {}", camera.name, classes.join(", "));
+            let problem = format!(
+                "camera {}: `class_scores` names `{stray}`, but the model's classes are {}",
+                camera.name,
+                classes.join(", ")
+            );
             if source.manifest().is_none() && config.update.keys.is_empty() {
                 bail!(problem);
             }

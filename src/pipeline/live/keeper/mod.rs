@@ -60,12 +60,27 @@ impl Keeper {
         let seat = |detector| {
             let (order, orders) = unbounded();
             let identity = engine.identity.clone();
-            (order, Seat { detector, identity, generation: 0, orders, reports: report.clone(), heartbeat: Arc::default() })
+            (
+                order,
+                Seat { detector, identity, generation: 0, orders, reports: report.clone(), heartbeat: Arc::default() },
+            )
         };
         let (orders, seats) = detectors.into_iter().map(seat).unzip();
         let input = Arc::new(Mutex::new(engine.choice.graphs.usual.metadata.input));
         let (status, stop) = (status.clone(), stop.clone());
-        let mut keeper = Self { loader, source, engine, is_interim, generation: 0, probation: None, input, orders, reports, status, stop };
+        let mut keeper = Self {
+            loader,
+            source,
+            engine,
+            is_interim,
+            generation: 0,
+            probation: None,
+            input,
+            orders,
+            reports,
+            status,
+            stop,
+        };
         keeper.take_up(&shelf.state());
         Ok((keeper, seats))
     }
@@ -134,7 +149,8 @@ impl Keeper {
     fn time_the_model_before(&mut self) -> Option<Duration> {
         let state = self.loader.shelf.state();
         let before = self.loader.sources(&state).into_iter().skip_while(|source| *source != self.source).nth(1)?;
-        let (_, mut detector) = Choice::make(&self.loader.shelf.open(&before).ok()?, &self.engine.choice.options).ok()?;
+        let (_, mut detector) =
+            Choice::make(&self.loader.shelf.open(&before).ok()?, &self.engine.choice.options).ok()?;
         detector.time(BASELINE_RUNS).ok()?.into_iter().max()
     }
 
@@ -162,7 +178,8 @@ impl Keeper {
     }
 
     fn swap(&mut self, Loaded { source, engine, detectors, is_interim }: Loaded) {
-        (self.source, self.engine, self.is_interim, self.generation) = (source, engine, is_interim, self.generation + 1);
+        (self.source, self.engine, self.is_interim, self.generation) =
+            (source, engine, is_interim, self.generation + 1);
         self.send(detectors);
         self.take_up(&self.loader.shelf.state());
     }
@@ -170,7 +187,11 @@ impl Keeper {
     fn send(&self, detectors: Vec<Detector>) {
         let (identity, mut detectors) = (&self.engine.identity, detectors.into_iter());
         for seat in &self.orders {
-            let _ = seat.send(Order { detector: detectors.next(), identity: identity.clone(), generation: self.generation });
+            let _ = seat.send(Order {
+                detector: detectors.next(),
+                identity: identity.clone(),
+                generation: self.generation,
+            });
         }
         self.status.model.lock().identity = Some(identity.clone());
     }

@@ -25,7 +25,12 @@ pub struct Probation {
 
 impl Probation {
     pub fn new(settings: &Update) -> Self {
-        Self { frames_left: settings.trial_frames.get(), most_slowdown: settings.most_slowdown, window: Vec::new(), baseline: None }
+        Self {
+            frames_left: settings.trial_frames.get(),
+            most_slowdown: settings.most_slowdown,
+            window: Vec::new(),
+            baseline: None,
+        }
     }
 
     /// `measure` times the model before. It is called only to confirm a suspicion, as a busy or hot
@@ -40,7 +45,9 @@ impl Probation {
                 let baseline = *self.baseline.insert(measure().unwrap_or(Duration::MAX));
                 if is_slow(baseline) {
                     let (now, before) = (best.as_millis(), baseline.as_millis());
-                    return Some(Verdict::Failed(format!("it is far slower than the model before it: {now} ms a frame against {before}")));
+                    return Some(Verdict::Failed(format!(
+                        "it is far slower than the model before it: {now} ms a frame against {before}"
+                    )));
                 }
             }
         }
@@ -56,7 +63,8 @@ mod tests {
     fn judge(frame_ms: impl Fn(u64) -> u64, before_ms: impl Fn(u64) -> u64) -> (u64, bool) {
         let mut probation = Probation::new(&Update::default());
         let verdict = |frame| {
-            let verdict = probation.frame(Duration::from_millis(frame_ms(frame)), || Some(Duration::from_millis(before_ms(frame))));
+            let verdict = probation
+                .frame(Duration::from_millis(frame_ms(frame)), || Some(Duration::from_millis(before_ms(frame))));
             verdict.map(|verdict| (frame, verdict == Verdict::Passed))
         };
         (1..).find_map(verdict).unwrap()

@@ -16,7 +16,9 @@ use crate::{
 enum Right {
     /// Not asked for yet, so that a daemon without releases writes nothing.
     Unclaimed,
-    Held { _lock: File },
+    Held {
+        _lock: File,
+    },
     Closed,
 }
 

@@ -1,0 +1,25 @@
+# Runs in the virtual machine, before each script.
+source settings.sh
+trap 'echo "failed at line $LINENO: $BASH_COMMAND"' ERR
+
+wait_for() {
+    local deadline=$((SECONDS + 240))
+    until "$@"; do
+        [ $SECONDS -lt $deadline ] || { echo "gave up waiting for: $*"; return 1; }
+        sleep 0.2
+    done
+}
+
+last_line_has() {
+    tail -n 1 "$events" 2>/dev/null | grep -q "$1"
+}
+
+# Waits for an event that is written from now on, and leaves it in $event.
+next_event() {
+    local from=$(($(stat -c %s "$events" 2>/dev/null || echo 0) + 1))
+    has_come() { event=$(tail -c +$from "$events" 2>/dev/null | grep -m 1 "$1"); }
+    wait_for has_come "$1"
+}
+
+unplug() { echo vivid.0 >/sys/bus/platform/drivers/vivid/unbind; }
+plug_in() { echo vivid.0 >/sys/bus/platform/drivers/vivid/bind; }

@@ -33,6 +33,7 @@ test-long: build deb
 	@$(SETUP) clip tools servers rig ip-camera
 	scripts/deb.sh arm64
 	HIPROTO_LONG=1 cargo test --release --locked -p hiproto-edge -- --include-ignored --nocapture --test-threads 1 $(ARGS)
+	HIPROTO_LONG=1 cargo test --release --locked -p hiproto-export --bins mutation
 
 lint:
 	@$(SETUP) daemon trainer tools
@@ -46,6 +47,7 @@ lint:
 bench: daemon
 	@$(SETUP) clip servers peer
 	.deps/peer/bin/python bench/compare.py $(if $(CLIP),--clip '$(CLIP)') $(ARGS)
+	.deps/peer/bin/python bench/live.py $(if $(CLIP),--clip '$(CLIP)')
 
 bench-training: trainer
 	@$(SETUP) peer

@@ -13,6 +13,7 @@ from pathlib import Path
 PROJECT = Path(__file__).resolve().parent.parent
 PEER: list[str | Path] = [sys.executable, PROJECT / "bench/peer.py"]
 OURS = "hiproto-edge"
+DAEMON = PROJECT / "target/release" / OURS
 
 
 @dataclass
@@ -75,7 +76,7 @@ def main() -> None:
         runs = {name: [measure(command, written, options.frames)] for name, command in commands.items()}
         fastest = max(runs, key=lambda name: runs[name][0].frames_a_second)
 
-        commands[OURS] = [PROJECT / "target/release" / OURS, "detect", clip, "--out", written.parent]
+        commands[OURS] = [DAEMON, "detect", clip, "--out", written.parent]
         runs[fastest], runs[OURS] = [], []
         for name in [OURS, fastest] * options.rounds:
             runs[name].append(measure(commands[name], written, options.frames))

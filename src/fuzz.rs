@@ -1,9 +1,11 @@
 //! Feeds each of the daemon's parsers seeded mutations of sound input. None may panic.
 
+#[path = "../tests/mutate/mod.rs"]
+mod mutate;
+
 use std::path::Path;
 
-use fastrand::Rng;
-
+use self::mutate::{fuzz, fuzz_text};
 use crate::{
     capture::{Address, mjpeg},
     clock::Moment,
@@ -16,42 +18,19 @@ use crate::{
     update::{Key, State},
 };
 
-const PIECES: [&str; 12] = ["0", "-1", "1e38", "nan", "18446744073709551615", "[]", "{}", "\"", "\u{feff}é", "\n", "../", ":@/"];
-
-fn mutated(sound: &[u8], rng: &mut Rng) -> Vec<u8> {
-    let mut bytes = sound.to_vec();
-    for _ in 0..rng.usize(1..4) {
-        let (at, from) = (rng.usize(..=bytes.len()), rng.usize(..sound.len()));
-        let end = (at + rng.usize(..4)).min(bytes.len());
-        match rng.u8(..9) {
-            0 => bytes.truncate(at),
-            1 | 2 => drop(bytes.splice(at..end, sound[from..].iter().copied().take(rng.usize(..24)))),
-            3..=5 => drop(bytes.splice(at..end, PIECES[rng.usize(..PIECES.len())].bytes())),
-            _ => bytes[at..end].iter_mut().for_each(|byte| *byte = [rng.u8(..), rng.u8(b'0'..=b'9')][rng.usize(..2)]),
-        }
-    }
-    bytes
-}
-
-/// `parse` returns whether it accepted its input. Some mutations must be, or they would all stop at its first check.
-fn fuzz(sound: impl AsRef<[u8]>, parse: impl Fn(&[u8]) -> bool) {
-    let (mut rng, sound) = (Rng::with_seed(1), sound.as_ref());
-    let rounds = if std::env::var_os("HIPROTO_LONG").is_some() { 200_000 } else { 2000 };
-    let accepted = (0..rounds).filter(|_| parse(&mutated(sound, &mut rng))).count();
-    assert!(parse(sound) && accepted > 0 && accepted < rounds, "{accepted}");
-}
-
-fn fuzz_text(sound: &str, parse: impl Fn(&str) -> bool) {
-    fuzz(sound, |bytes| parse(&String::from_utf8_lossy(bytes)));
-}
-
 #[test]
 fn settings() {
     let config = "camera = { name = 'a', source = 'csi://0', size = '64x48', rate = 30, rotate = 90, ignore = [[[0, 0], [1, 0], [1, 1]]] }\n\
                   rtsp = '[::1]:8554'\nmin_score = 0.5\nupdate.poll_seconds = 60\nmqtt.url = 'mqtts://broker:8883'";
-    fuzz_text(config, |text| Settings::parse(text).and_then(|file| Config::merge(Settings::default(), file, Path::new(""))).is_ok());
-    fuzz_text("rtsp://me:secret@[::1]:554/a?b=c", |text| Address::parse(text, Path::new("")).map(|it| it.to_string()).is_ok());
-    fuzz_text("gst:rtspsrc location=rtsp://a:b@c user-pw=\"d e\" ! f", |text| Address::parse(text, Path::new("")).map(|it| it.to_string()).is_ok());
+    fuzz_text(config, |text| {
+        Settings::parse(text).and_then(|file| Config::merge(Settings::default(), file, Path::new(""))).is_ok()
+    });
+    fuzz_text("rtsp://me:secret@[::1]:554/a?b=c", |text| {
+        Address::parse(text, Path::new("")).map(|it| it.to_string()).is_ok()
+    });
+    fuzz_text("gst:rtspsrc location=rtsp://a:b@c user-pw=\"d e\" ! f", |text| {
+        Address::parse(text, Path::new("")).map(|it| it.to_string()).is_ok()
+    });
     fuzz_text("640x384", |text| text.parse::<Size>().is_ok());
     fuzz_text(include_str!("../tests/stored/release.pub"), |text| Key::new(text, Path::new("/nowhere")).is_ok());
 }
@@ -59,7 +38,9 @@ fn settings() {
 #[test]
 fn releases_and_the_store() {
     let use_it = |manifest: Manifest| (manifest.digest(), manifest.is_for("van"));
-    fuzz(include_bytes!("../tests/stored/site/releases/1/manifest.json"), |json| Manifest::parse(json).map(use_it).is_ok());
+    fuzz(include_bytes!("../tests/stored/site/releases/1/manifest.json"), |json| {
+        Manifest::parse(json).map(use_it).is_ok()
+    });
     let run_it = |mut state: State| {
         for entry in state.releases.clone() {
             state.begin_trial(&entry.manifest, "boot");
@@ -67,7 +48,9 @@ fn releases_and_the_store() {
         }
         state.summary().to_string()
     };
-    fuzz(include_bytes!("../tests/stored/state/models/store.json"), |json| parse_versioned(json, 1).map(run_it).is_ok());
+    fuzz(include_bytes!("../tests/stored/state/models/store.json"), |json| {
+        parse_versioned(json, 1).map(run_it).is_ok()
+    });
 }
 
 #[test]

@@ -10,8 +10,7 @@ macro_rules! road_model {
 }
 
 /// Embedded here and not in the library, so that the trainer does not need its own output to compile.
-const BUILT_IN: BuiltIn =
-    road_model!["detector.onnx", "detector.int8.onnx", "enhanced.onnx", "known.jpg", "known.json"];
+const BUILT_IN: BuiltIn = road_model!["detector.onnx", "enhanced.onnx", "known.jpg", "known.json"];
 
 fn main() -> ExitCode {
     logging::init();

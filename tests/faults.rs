@@ -39,7 +39,11 @@ fn each_camera_has_its_own_turn_mask_and_thresholds_and_a_flood_starves_none() {
     assert_finds_the_walkers(&next("turned"), KNOWN_FRAME);
     let (masked, strict) = (next("masked"), next("strict"));
     assert!(detections(&masked).len() >= 2 && detections(&masked).iter().all(|found| found.2.x2 > 384.0), "{masked}");
-    assert!(detections(&strict).iter().all(|found| found.0 != "person") && detections(&strict).iter().any(|found| found.1 < 0.2), "{strict}");
+    assert!(
+        detections(&strict).iter().all(|found| found.0 != "person")
+            && detections(&strict).iter().any(|found| found.1 < 0.2),
+        "{strict}"
+    );
 }
 
 #[test]
@@ -47,7 +51,11 @@ fn a_reload_takes_a_good_config_and_keeps_the_old_one_in_place_of_a_bad() {
     let scratch = Scratch::with_clip();
     let config = "loop = true\ncamera = 'clip.mp4'\n";
     let mut daemon = scratch.daemon_with(&format!("{config}device = 'old'"));
-    for (bad, reason) in [("devise = 'new'", "`devise`"), ("model = 'absent'", "absent"), ("events_socket = 'no/such/folder'", "going back")] {
+    for (bad, reason) in [
+        ("devise = 'new'", "`devise`"),
+        ("model = 'absent'", "absent"),
+        ("events_socket = 'no/such/folder'", "going back"),
+    ] {
         scratch.write("van.toml", format!("{config}{bad}"));
         daemon.process.signal("HUP");
         scratch.wait_for_text("log", reason);
@@ -104,7 +112,10 @@ fn doctor_passes_a_sound_set_up_and_names_the_fix_for_each_problem() {
     let (scratch, taken) = (Scratch::with_clip(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let sound = scratch.shell("hiproto-edge doctor --camera clip.mp4 --rtsp 0 --http 0 --state-dir state");
     assert!(sound.contains("gives 768x576") && sound.contains("cpu in") && !sound.contains("PROBLEM"), "{sound}");
-    let flags = format!("--camera /dev/video99 --rtsp {} --http 0 --state-dir known.jpg/state --onnxruntime absent.so", taken.local_addr().unwrap());
+    let flags = format!(
+        "--camera /dev/video99 --rtsp {} --http 0 --state-dir known.jpg/state --onnxruntime absent.so",
+        taken.local_addr().unwrap()
+    );
     let unsound = scratch.shell(&format!("! hiproto-edge doctor {flags}"));
     let problems: Vec<_> = unsound.lines().filter(|line| line.starts_with("PROBLEM")).collect();
     let fixes = ["pip install", "plug the camera in", "ss -ltnp", "--state-dir"];
@@ -124,7 +135,10 @@ fn bench_times_every_stage() {
 fn a_hundred_restarts_of_mediamtx_leak_nothing() {
     let (scratch, port) = (Scratch::new(), free_port());
     let off = ["rtmp", "hls", "webrtc", "srt"].map(|server| format!("{server}: no\n")).concat();
-    scratch.write("mediamtx.yml", format!("{off}logLevel: error\nrtspAddress: 127.0.0.1:{port}\nrtspTransports: [tcp]\npaths: {{live: {{}}}}"));
+    scratch.write(
+        "mediamtx.yml",
+        format!("{off}logLevel: error\nrtspAddress: 127.0.0.1:{port}\nrtspTransports: [tcp]\npaths: {{live: {{}}}}"),
+    );
     scratch.shell("ffmpeg -v error -i sample.avi -t 20 -s 640x480 -g 10 -preset ultrafast live.mp4");
     let url = format!("rtsp://127.0.0.1:{port}/live");
     let (daemon, mut slowest) = (scratch.daemon(&["--camera", &url]), Duration::ZERO);
@@ -132,7 +146,8 @@ fn a_hundred_restarts_of_mediamtx_leak_nothing() {
         next_status(&scratch, "lost");
         let server = scratch.server("mediamtx mediamtx.yml", port);
         let started = Instant::now();
-        let _source = scratch.spawn(&format!("ffmpeg -v quiet -re -i live.mp4 -c copy -f rtsp -rtsp_transport tcp {url}"));
+        let _source =
+            scratch.spawn(&format!("ffmpeg -v quiet -re -i live.mp4 -c copy -f rtsp -rtsp_transport tcp {url}"));
         scratch.next_frame();
         slowest = slowest.max(started.elapsed());
         if round % 10 == 5 {
@@ -169,7 +184,11 @@ fn half_an_hour_of_viewers_that_join_stall_and_die() {
     let (events, joining) = (scratch.events_so_far(), Instant::now());
     scratch.shell(&format!("{} -frames:v 1 -f null -", viewer(&daemon.url("cam0"), "tcp")));
     let skipped = frames(&events, "cam0").last().unwrap() + 1 - events.len() as u64;
-    println!("MB by minute: {means:.0?}\n{} events, {skipped} frames skipped, the longest gap {:.0} ms", events.len(), longest_gap(&events));
+    println!(
+        "MB by minute: {means:.0?}\n{} events, {skipped} frames skipped, the longest gap {:.0} ms",
+        events.len(),
+        longest_gap(&events)
+    );
     println!("a late viewer had its picture in {:.1?}", joining.elapsed());
     assert!(daemon.process.is_alive() && events.iter().all(|event| event["detections"].is_array()));
     assert!(means[29] <= 1.05 * means[5]);

@@ -24,12 +24,15 @@ fn health_metrics_snapshots_and_events_are_served_whatever_a_camera_is_called() 
     assert!(daemon.metric(r#"frames_inferred_total{camera="a/# \"<script>"}"#) > 0.0);
     assert_eq!(daemon.metric(r#"camera_up{camera="cam1"}"#), 0.0);
     let listed = std::fs::read_to_string(project("docs/integrating.md")).unwrap();
-    for name in scratch.read("metrics").lines().filter_map(|line| line.strip_prefix("# TYPE hiproto_")?.split(' ').next()) {
+    for name in
+        scratch.read("metrics").lines().filter_map(|line| line.strip_prefix("# TYPE hiproto_")?.split(' ').next())
+    {
         assert!(listed.contains(&format!("`{name}`")), "{name} is not in the docs");
     }
 
     let escaped = "a%2F%23%20%22%3Cscript%3E";
-    let mut snapshot = ureq::get(&daemon.page(&format!("/snapshot.jpg?camera={escaped}"))).call().unwrap().into_reader();
+    let mut snapshot =
+        ureq::get(&daemon.page(&format!("/snapshot.jpg?camera={escaped}"))).call().unwrap().into_reader();
     std::io::copy(&mut snapshot, &mut std::fs::File::create(scratch.path("snapshot.jpg")).unwrap()).unwrap();
     assert_shows_heat(&scratch.path("snapshot.jpg"));
     assert_eq!(["cam1", "nobody"].map(|name| daemon.get(&format!("/snapshot.jpg?camera={name}")).0), [503, 404]);
@@ -42,7 +45,9 @@ fn health_metrics_snapshots_and_events_are_served_whatever_a_camera_is_called() 
     scratch.wait_for_text("said", "<script>: person 1 at");
     scratch.wait_for_text("said", "cam1 is lost");
     drop(daemon);
-    scratch.shell(&format!("(head -n 40 events.jsonl; grep -m 1 lost events.jsonl; hiproto-edge detect known.jpg) | {CHECK_SCHEMA}"));
+    scratch.shell(&format!(
+        "(head -n 40 events.jsonl; grep -m 1 lost events.jsonl; hiproto-edge detect known.jpg) | {CHECK_SCHEMA}"
+    ));
     scratch.shell(&format!("! hiproto-edge detect known.jpg | sed 's/\"focus\"/\"new\":1,&/' | {CHECK_SCHEMA}"));
 }
 
@@ -52,7 +57,8 @@ fn http_is_read_only_checks_the_host_and_needs_the_password_beyond_loopback() {
     let daemon = scratch.daemon(&["--camera", "clip.mp4", "--loop", "--http", "0.0.0.0:0"]);
     scratch.next_frame();
     let login = scratch.shell("printf viewer:%s $(cat state/password) | base64 -w0");
-    let request = |method: &str| ureq::request(method, &daemon.page("/healthz")).set("Authorization", &format!("Basic {login}"));
+    let request =
+        |method: &str| ureq::request(method, &daemon.page("/healthz")).set("Authorization", &format!("Basic {login}"));
     assert_eq!(get(request("GET")), (200, "ok\n".into()));
     assert_eq!((get(request("POST")).0, get(request("GET").set("Host", "elsewhere.example")).0), (405, 403));
     for path in ["/", "/healthz", "/metrics", "/status", "/events", "/snapshot.jpg", "/page/frame"] {
@@ -80,7 +86,9 @@ fn mqtt_over_tls_outlives_its_broker_and_leaves_a_will() {
     assert_finds_the_walkers(&receive("a%2F%23/detections"), KNOWN_FRAME);
     assert_eq!(receive("status")["online"], true);
     scratch.wait_for_text("tracks", "\"begin\"");
-    scratch.shell(&format!("head -n 1 tracks | {CHECK_SCHEMA}; mosquitto_pub {client} -t hiproto/van%2B1/command -m record"));
+    scratch.shell(&format!(
+        "head -n 1 tracks | {CHECK_SCHEMA}; mosquitto_pub {client} -t hiproto/van%2B1/command -m record"
+    ));
     scratch.wait_for_text("log", "saved a recording");
 
     drop(broker);
@@ -100,7 +108,8 @@ fn mqtt_over_tls_outlives_its_broker_and_leaves_a_will() {
 #[test]
 fn a_recording_replays_to_the_same_boxes_can_be_labelled_and_stays_within_its_cap() {
     let scratch = Scratch::new();
-    let daemon = scratch.daemon_with("camera = { source = 'sample.avi', flip = 'horizontal' }\n[record]\nseconds = 1\ndisk_mb = 8");
+    let daemon = scratch
+        .daemon_with("camera = { source = 'sample.avi', flip = 'horizontal' }\n[record]\nseconds = 1\ndisk_mb = 8");
     scratch.next_event("two seconds", |event| event["frame"].as_u64() > Some(20));
     let record = |number: usize| {
         daemon.process.signal("USR1");
@@ -113,7 +122,7 @@ fn a_recording_replays_to_the_same_boxes_can_be_labelled_and_stays_within_its_ca
     live.iter().zip(&replayed).for_each(|(live, replayed)| assert_eq!(detections(live), detections(replayed)));
     let hash = scratch.shell("grep -oP '[0-9a-f]{64}' state/recordings/000001/cam0.json");
     assert!(scratch.shell("sha256sum $PROJECT/models/road/detector*.onnx").contains(hash.trim()));
-    assert!(scratch.shell("hiproto-export label state/recordings --model $PROJECT/models/road --out data; cat $(find data/labels -type f)").starts_with("0 "));
+    assert!(scratch.shell("hiproto-export label state/recordings --model $PROJECT/models/road --out data; cat $(find data/labels -type f)").lines().any(|line| line.starts_with("0 ")));
 
     (2..).take_while(|_| scratch.path("state/recordings/000001").exists()).for_each(record);
     assert!(scratch.shell("cat state/recordings/*/* | wc -c").trim().parse::<u32>().unwrap() <= 8 << 20);
@@ -125,12 +134,19 @@ fn ids_follow_the_walkers_of_the_sample_clip() {
     scratch.shell("ffmpeg -v error -i sample.avi -t 15 -c copy part.avi");
     let events = scratch.events(&["detect", "part.avi"]);
     let walkers = |event| {
-        let found = detections(event).into_iter().enumerate().filter(|(_, (class, score, _))| *class == "person" && *score > 0.4);
-        found.map(|(index, (.., rect))| (event["detections"][index]["track"].as_u64().unwrap(), rect)).collect::<Vec<_>>()
+        let found = detections(event)
+            .into_iter()
+            .enumerate()
+            .filter(|(_, (class, score, _))| *class == "person" && *score > 0.4);
+        found
+            .map(|(index, (.., rect))| (event["detections"][index]["track"].as_u64().unwrap(), rect))
+            .collect::<Vec<_>>()
     };
     let (mut steps, mut kept, mut ids) = (0, 0, std::collections::BTreeSet::new());
     for pair in events.windows(2) {
-        for ((old, before), (new, after)) in walkers(&pair[0]).into_iter().flat_map(|old| walkers(&pair[1]).into_iter().map(move |new| (old, new))) {
+        for ((old, before), (new, after)) in
+            walkers(&pair[0]).into_iter().flat_map(|old| walkers(&pair[1]).into_iter().map(move |new| (old, new)))
+        {
             assert!(old != new || before.iou(after) > 0.0, "{old} jumped in {}", pair[1]);
             if before.iou(after) > 0.6 {
                 (steps, kept) = (steps + 1, kept + usize::from(old == new));

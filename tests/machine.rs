@@ -21,9 +21,19 @@ const FORMATS: [(&str, &str); 7] = [
 
 /// Runs a script of `tests/rig`, which must succeed, after the shell line `settings`.
 fn boot(scratch: &Scratch, script: &str, settings: &str) {
+    // The machine reuses this one's list of GStreamer's plugins.
+    scratch.shell("gst-inspect-1.0 x264enc");
     let inherit = |name| env::var(name).map_or(String::new(), |value| format!("export {name}='{value}'\n"));
-    scratch.write("settings.sh", format!("{}{}daemon='{PROGRAM}'\n{settings}\n", inherit("HOME"), inherit("XDG_CACHE_HOME")));
-    print!("{}", scratch.shell(&format!("$PROJECT/tests/rig/boot.sh . $PROJECT/tests/rig/{script} >console || (cat console >&2; false); cat console")));
+    scratch.write(
+        "settings.sh",
+        format!("{}{}daemon='{PROGRAM}'\n{settings}\n", inherit("HOME"), inherit("XDG_CACHE_HOME")),
+    );
+    print!(
+        "{}",
+        scratch.shell(&format!(
+            "$PROJECT/tests/rig/boot.sh . $PROJECT/tests/rig/{script} >>console || (cat console >&2; false); cat console; rm console"
+        ))
+    );
 }
 
 #[test]
@@ -44,7 +54,12 @@ fn a_v4l2_camera_gives_right_detections_in_every_raw_format() {
     scratch.export("small.onnx", "160x96");
     boot(&scratch, "camera.sh", "");
 
-    let last_event = |name: &str| parse_lines(&scratch.read(&format!("{name}.jsonl"))).pop().unwrap();
+    let last_event = |name: &str| {
+        parse_lines(&scratch.read(&format!("{name}.jsonl")))
+            .into_iter()
+            .rfind(|event| event["detections"].is_array())
+            .unwrap()
+    };
     let whole = last_event("whole");
     assert_eq!((&whole["camera"], &whole["width"], &whole["height"]), (&"cam0".into(), &1280.into(), &720.into()));
     assert_finds_the_walkers(&whole, Rect::new(160.0, 0.0, 1120.0, 720.0));
@@ -78,11 +93,19 @@ fn cameras_that_are_absent_fail_or_come_back_under_other_numbers_are_found_again
         Usage { megabytes: numbers[0] as f64 / 1024.0, threads: numbers[1], descriptors: numbers[2] }
     };
     assert_flat(&scratch.read("usage").lines().map(usage).collect::<Vec<_>>());
-    let moments = |name: &str| -> Vec<f64> { scratch.read("moments").lines().filter_map(|line| line.strip_prefix(name)?.parse().ok()).collect() };
-    for (camera, (moment, key)) in ["single", "multi"].into_iter().flat_map(|camera| [("unplug ", "status"), ("plug ", "detections")].map(|it| (camera, it))) {
+    let moments = |name: &str| -> Vec<f64> {
+        scratch.read("moments").lines().filter_map(|line| line.strip_prefix(name)?.parse().ok()).collect()
+    };
+    for (camera, (moment, key)) in ["single", "multi"]
+        .into_iter()
+        .flat_map(|camera| [("unplug ", "status"), ("plug ", "detections")].map(|it| (camera, it)))
+    {
         let wanted = events.iter().filter(|event| event["camera"] == camera && event.get(key).is_some());
-        let times: Vec<_> = wanted.map(|event| event["mono_ns"].as_f64().unwrap() / 1e9 + event["latency_ms"].as_f64().unwrap_or(0.0) / 1e3).collect();
-        let waits = moments(moment).into_iter().map(|moment| times.iter().find(|&&time| time > moment).unwrap() - moment);
+        let times: Vec<_> = wanted
+            .map(|event| event["mono_ns"].as_f64().unwrap() / 1e9 + event["latency_ms"].as_f64().unwrap_or(0.0) / 1e3)
+            .collect();
+        let waits =
+            moments(moment).into_iter().map(|moment| times.iter().find(|&&time| time > moment).unwrap() - moment);
         println!("{camera}: at most {:.2} s from {moment}to {key}", waits.fold(0.0, f64::max));
     }
     println!("{:.2} s to stop", moments("stopped ")[0] - moments("stop ")[0]);
@@ -120,7 +143,10 @@ fn a_full_disk_refuses_a_release_and_a_power_cut_leaves_a_whole_one() {
     }
     assert!(scratch.read("full-disk").contains("the disk is full"));
     assert!(!scratch.read("log").contains("damaged") && !scratch.read("log").contains("error"));
-    let first: Vec<_> = parse_lines(&scratch.read("first-events.jsonl")).iter().map(|event| event["release"].as_u64().unwrap()).collect();
+    let first: Vec<_> = parse_lines(&scratch.read("first-events.jsonl"))
+        .iter()
+        .map(|event| event["release"].as_u64().unwrap())
+        .collect();
     println!("each boot began with release {first:?}");
     assert!(first.len() == last_boot && (1..).zip(&first).all(|(boot, release)| [boot - 1, boot].contains(release)));
 }
@@ -128,11 +154,16 @@ fn a_full_disk_refuses_a_release_and_a_power_cut_leaves_a_whole_one() {
 #[test]
 #[ignore = "make test-long"]
 fn the_arm64_package_suits_jetpack_5_and_gives_the_same_boxes() {
-    let (scratch, package) = (Scratch::new(), concat!("$PROJECT/target/hiproto-edge_", env!("CARGO_PKG_VERSION"), "_arm64.deb"));
+    let (scratch, package) =
+        (Scratch::new(), concat!("$PROJECT/target/hiproto-edge_", env!("CARGO_PKG_VERSION"), "_arm64.deb"));
     scratch.shell(&format!("dpkg --compare-versions $(dpkg-deb --field {package} Depends | grep -oP '(?<=>= )[^)]+') le 2.31; dpkg-deb --extract {package} ."));
     for (precision, tolerance) in [("fp32", 0.001), ("int8", 0.03)] {
         let detect = format!("hiproto-edge detect known.jpg --precision {precision}");
-        let arm = parse_lines(&scratch.shell(&format!("XDG_CACHE_HOME=/nowhere qemu-aarch64 -L $PROJECT/.deps/arm64/root usr/bin/{detect}"))).remove(0);
+        let arm = parse_lines(
+            &scratch
+                .shell(&format!("XDG_CACHE_HOME=/nowhere qemu-aarch64 -L $PROJECT/.deps/arm64/root usr/bin/{detect}")),
+        )
+        .remove(0);
         let x86 = parse_lines(&scratch.shell(&detect)).remove(0);
         assert_same_detections(&x86, &arm, tolerance);
         assert_same_detections(&arm, &x86, tolerance);

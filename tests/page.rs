@@ -30,8 +30,11 @@ impl Browser {
     }
 
     fn post(&self, path: &str, body: Value) -> Value {
-        let response = ureq::OrAnyStatus::or_any_status(ureq::post(&(self.session.clone() + path)).send_string(&body.to_string())).unwrap();
-        let (status, mut answer) = (response.status(), serde_json::from_reader::<_, Value>(response.into_reader()).unwrap());
+        let response =
+            ureq::OrAnyStatus::or_any_status(ureq::post(&(self.session.clone() + path)).send_string(&body.to_string()))
+                .unwrap();
+        let (status, mut answer) =
+            (response.status(), serde_json::from_reader::<_, Value>(response.into_reader()).unwrap());
         assert_eq!(status, 200, "{answer}");
         answer["value"].take()
     }
@@ -41,12 +44,18 @@ impl Browser {
     }
 
     fn resize(&self, width: u32, height: u32) {
-        self.devtools("Emulation.setDeviceMetricsOverride", json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false}));
+        self.devtools(
+            "Emulation.setDeviceMetricsOverride",
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false}),
+        );
     }
 
     /// `$` finds an element.
     fn value(&self, expression: &str) -> Value {
-        self.post("/execute/sync", json!({"script": format!("const $ = (it) => document.querySelector(it); return {expression}"), "args": []}))
+        self.post(
+            "/execute/sync",
+            json!({"script": format!("const $ = (it) => document.querySelector(it); return {expression}"), "args": []}),
+        )
     }
 
     fn wait_until(&self, expression: &str) {
@@ -67,7 +76,11 @@ impl Browser {
     /// Kept in `target/tmp`, for a person to look at.
     fn screenshot(&self, name: &str) {
         let picture = self.devtools("Page.captureScreenshot", json!({}));
-        std::fs::write(format!("{}/{name}", env!("CARGO_TARGET_TMPDIR")), BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap()).unwrap();
+        std::fs::write(
+            format!("{}/{name}", env!("CARGO_TARGET_TMPDIR")),
+            BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap(),
+        )
+        .unwrap();
     }
 }
 
@@ -80,7 +93,9 @@ impl Drop for Browser {
 #[test]
 fn the_picture_moves_and_a_click_gives_the_numbers_of_that_frames_event() {
     let scratch = Scratch::new();
-    let daemon = scratch.daemon_with("camera = { name = 'front', source = 'sample.avi' }\nloop = true\ndevice = 'van-12'\npassword = 'secret'");
+    let daemon = scratch.daemon_with(
+        "camera = { name = 'front', source = 'sample.avi' }\nloop = true\ndevice = 'van-12'\npassword = 'secret'",
+    );
     let browser = Browser::open(&scratch, &daemon.page("/").replace("://", "://viewer:secret@"));
     let (first, picture) = (browser.frame(), browser.value("$('.screen img').src"));
     wait_for("the picture to move", || (browser.frame() > first + 10).then_some(()));
@@ -100,9 +115,15 @@ fn the_picture_moves_and_a_click_gives_the_numbers_of_that_frames_event() {
     let listed = browser.value("Object.fromEntries([...$('#numbers').children].map(row => [row.firstChild.textContent, +row.lastChild.textContent]))");
     let (why, runner_up) = (&found["explanation"], &found["explanation"]["runner_up"]);
     let mut expected = ["prototype", "background", "level", "focus"].map(|key| (key.to_owned(), &why[key])).to_vec();
-    expected.extend([("track".into(), &found["track"]), (format!("runner-up: {}", runner_up["class"].as_str().unwrap()), &runner_up["prototype"])]);
+    expected.extend([
+        ("track".into(), &found["track"]),
+        (format!("runner-up: {}", runner_up["class"].as_str().unwrap()), &runner_up["prototype"]),
+    ]);
     for (label, value) in expected {
-        assert!((listed[&label].as_f64().unwrap() - value.as_f64().unwrap()).abs() < 6e-4, "{label}: {listed} for {found}");
+        assert!(
+            (listed[&label].as_f64().unwrap() - value.as_f64().unwrap()).abs() < 6e-4,
+            "{label}: {listed} for {found}"
+        );
     }
     assert!((number("score") - boxes[index].1).abs() < 6e-4);
     assert!((1.0 / (1.0 + (-number("product") - number("bias")).exp()) - number("score")).abs() < 4e-3);
@@ -116,9 +137,12 @@ fn the_picture_moves_and_a_click_gives_the_numbers_of_that_frames_event() {
 
     browser.resize(390, 1300);
     browser.click(".screen", (0.25, 0.75));
-    browser.wait_until("/^Why no /.test($('#title').textContent) && /under the threshold/.test($('#verdict').textContent)");
+    browser.wait_until(
+        "/^Why no /.test($('#title').textContent) && /under the threshold/.test($('#verdict').textContent)",
+    );
     browser.value("Object.assign($('#class'), { value: 'bus' }).dispatchEvent(new Event('change'))");
-    browser.wait_until("$('#title').textContent == 'Why no bus?' && document.documentElement.scrollWidth <= innerWidth");
+    browser
+        .wait_until("$('#title').textContent == 'Why no bus?' && document.documentElement.scrollWidth <= innerWidth");
     browser.screenshot("page-phone.png");
     assert_eq!(browser.frame(), frame);
     browser.click(".pause", (0.5, 0.5));

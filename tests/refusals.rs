@@ -43,18 +43,31 @@ fn bad_server(endless: bool) -> u16 {
 #[test]
 fn each_bad_release_is_refused_with_its_reason_and_the_old_model_runs_on() {
     let (scratch, port) = (Scratch::with_keys(), free_port());
-    let divert = |mark: &str| format!("if (-f $document_root$1/{mark}) {{ proxy_pass http://127.0.0.1:{}; }}", bad_server(mark == "endless"));
-    let _server = scratch.nginx(port, &format!("; proxy_buffering off; location ~ (.*)/detector.onnx {{ {} {} }}", divert("endless"), divert("stalled")));
+    let divert = |mark: &str| {
+        format!("if (-f $document_root$1/{mark}) {{ proxy_pass http://127.0.0.1:{}; }}", bad_server(mark == "endless"))
+    };
+    let _server = scratch.nginx(
+        port,
+        &format!(
+            "; proxy_buffering off; location ~ (.*)/detector.onnx {{ {} {} }}",
+            divert("endless"),
+            divert("stalled")
+        ),
+    );
     scratch.variant("other");
     scratch.release("other");
     scratch.release("small");
-    scratch.shell("hiproto-export keygen --out stranger; minisign -V -p keys/release.pub -m site/releases/1/manifest.json");
+    scratch.shell(
+        "hiproto-export keygen --out stranger; minisign -V -p keys/release.pub -m site/releases/1/manifest.json",
+    );
     let _daemon = scratch.daemon_with(&follower(&format!("http://127.0.0.1:{port}")));
     scratch.wait_for_release(2);
 
     let assert_refused = |release: usize, reason: &str| {
         scratch.shell(&format!("echo '{{\"newest\": {release}}}' >pointer; mv pointer site/stable.json"));
-        let is_it = |refusal: &serde_json::Value| refusal["release"] == release && refusal["reason"].as_str().unwrap().contains(reason);
+        let is_it = |refusal: &serde_json::Value| {
+            refusal["release"] == release && refusal["reason"].as_str().unwrap().contains(reason)
+        };
         wait_for(reason, || is_it(&scratch.model_status()["last_refusal"]).then_some(()));
         assert_eq!(scratch.next_frame()["release"], 2);
     };
@@ -80,9 +93,13 @@ fn the_private_key_is_private_and_a_blind_or_worse_model_is_not_released() {
     scratch.shell("convert -size 64x64 xc:gray grey.png; hiproto-export onnx $PROJECT/models/road --size 64x64 --picture grey.png --out blind");
     assert!(refusal("release blind --key keys/release.key --out site").contains("finds nothing"));
 
-    // Shrunk to fit the small model, the walkers are too small to find.
-    scratch.shell("mkdir pictures; cp known.jpg pictures; hiproto-export label pictures --model $PROJECT/models/road --out data");
+    scratch.shell(
+        "mkdir pictures; cp known.jpg pictures; hiproto-export label pictures --model $PROJECT/models/road --out data",
+    );
     scratch.release("$PROJECT/models/road");
-    assert!(refusal("release small --key keys/release.key --out site --data data").contains("release 1 scores"));
+    assert!(
+        refusal("release $PROJECT/tests/stored/site/releases/1 --key keys/release.key --out site --data data")
+            .contains("release 1 scores")
+    );
     assert_eq!(scratch.release("$PROJECT/models/road --data data"), 2);
 }

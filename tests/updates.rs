@@ -24,7 +24,8 @@ fn models_of_other_sizes_and_classes_are_swapped_under_a_viewer() {
     scratch.shell("LC_ALL=C sed -i 's/\"person\"/\"walker\"/; s/\"name\":\"road\"/\"name\":\"wide\"/' wide/{detector.onnx,known.json}");
     scratch.shell("ffmpeg -v error -framerate 15 -loop 1 -i part.png -t 20 -pix_fmt yuv420p clip.mp4");
     let daemon = scratch.daemon_with(&(config.replace(TEST_CARD, "clip.mp4") + "loop = true"));
-    let mut viewer = scratch.spawn(&format!("{} -xerror -c copy -flush_packets 1 seen.h264", viewer(&daemon.url("cam0"), "tcp")));
+    let mut viewer =
+        scratch.spawn(&format!("{} -xerror -c copy -flush_packets 1 seen.h264", viewer(&daemon.url("cam0"), "tcp")));
     let seen = || scratch.path("seen.h264").metadata().map_or(0, |file| file.len());
     wait_for("the viewer", || (seen() > 0).then_some(()));
     let swap = |round: usize| {
@@ -37,9 +38,13 @@ fn models_of_other_sizes_and_classes_are_swapped_under_a_viewer() {
     assert!(viewer.is_alive());
 
     let events = scratch.events_so_far();
-    assert!(frames(&events, "cam0").is_sorted_by(|a, b| a < b) && events.is_sorted_by_key(|event| event["release"].as_u64()));
+    assert!(
+        frames(&events, "cam0").is_sorted_by(|a, b| a < b)
+            && events.is_sorted_by_key(|event| event["release"].as_u64())
+    );
     for event in events.iter().filter(|event| event["release"].is_u64()) {
-        let (model, class) = [("wide@", "walker"), ("road@", "person")][event["release"].as_u64().unwrap() as usize % 2];
+        let (model, class) =
+            [("wide@", "walker"), ("road@", "person")][event["release"].as_u64().unwrap() as usize % 2];
         assert!(event["model"].as_str().unwrap().starts_with(model) && detections(event)[0].0 == class, "{event}");
     }
     println!("the longest gap between events was {:.0} ms, at 67 ms a frame", longest_gap(&events));
@@ -53,7 +58,9 @@ fn a_release_that_errs_gives_nan_crawls_or_crashes_is_rolled_back_and_not_tried_
     let mut daemon = scratch.daemon_with(&config);
     scratch.wait_for_release(1);
     wait_for_trial(&scratch);
-    for (fault, reason) in [("error", "out of data bounds"), ("nan", "not finite"), ("slow", "far slower"), ("crash", "crashed 2 times")] {
+    for (fault, reason) in
+        [("error", "out of data bounds"), ("nan", "not finite"), ("slow", "far slower"), ("crash", "crashed 2 times")]
+    {
         scratch.variant(fault);
         let release = scratch.release(fault);
         let refusal = wait_for(fault, || {
@@ -68,7 +75,12 @@ fn a_release_that_errs_gives_nan_crawls_or_crashes_is_rolled_back_and_not_tried_
         scratch.wait_for_text("log", &format!("release {release} was refused or rolled back here"));
         scratch.wait_for_release(1);
     }
-    assert!(scratch.events_so_far().iter().all(|event| event["model"] != "nan@2" || event["status"] == "failed"));
+    assert!(
+        scratch
+            .events_so_far()
+            .iter()
+            .all(|event| !event["model"].as_str().unwrap().starts_with("nan@") || event["status"] == "failed")
+    );
 }
 
 #[test]
@@ -81,7 +93,7 @@ fn after_a_kill_at_any_moment_a_whole_model_runs_and_the_update_completes() {
     for round in 0..=rounds(10, 200) {
         let (release, published) = (scratch.release(["small", "other"][round % 2]), std::time::Instant::now());
         if round > 0 {
-            thread::sleep(span.mul_f32(rng.f32()));
+            thread::sleep(span.mul_f32(rng.f32().powi(2)));
             drop(daemon);
             let active = scratch.model_status()["active"].take();
             caught[if active["release"] == release { 1 + usize::from(active["on_trial"] == false) } else { 0 }] += 1;
@@ -104,7 +116,8 @@ fn a_share_reaches_its_part_of_the_fleet_and_raising_it_swaps_nobody_twice() {
     scratch.variant("other");
     scratch.release("small");
     scratch.release("other --share 25");
-    let config = config.replace("keys/", &scratch.path("keys/").to_string_lossy()).replace("15/1", "2/1").replace("0.1", "1");
+    let config =
+        config.replace("keys/", &scratch.path("keys/").to_string_lossy()).replace("15/1", "2/1").replace("0.1", "1");
     let start = |index: usize| {
         let van = Scratch::new();
         (van.daemon_with(&format!("{config}device = 'van-{index}'\nbuilt_in_model = false")), van)
@@ -136,7 +149,10 @@ fn a_running_daemon_follows_install_and_rollback_and_a_damaged_store_falls_back(
     scratch.shell("hiproto-edge model rollback; ! hiproto-edge model install site --key keys/release.pub");
     scratch.wait_for_release(2);
     let status = scratch.model_status();
-    assert_eq!(["active", "previous", "last_refusal"].map(|place| status[place]["release"].as_u64().unwrap()), [2, 1, 3]);
+    assert_eq!(
+        ["active", "previous", "last_refusal"].map(|place| status[place]["release"].as_u64().unwrap()),
+        [2, 1, 3]
+    );
     assert_eq!(daemon.metric(r#"release_last_refused{reason="it was rolled back by hand"}"#), 3.0);
     drop(daemon);
 
@@ -158,7 +174,8 @@ fn https_with_a_token_and_a_second_key_works_and_a_broken_download_resumes() {
     let _server = scratch.nginx(port, tls);
     scratch.release("small");
     scratch.shell("truncate -s 1000000 site/releases/1/detector.onnx; hiproto-export keygen --out old");
-    let config = follower(&format!("https://localhost:{port}/")).replace("['keys", "['old/release.pub', 'keys") + "update.token = 'hunter2'\n";
+    let config = follower(&format!("https://localhost:{port}/")).replace("['keys", "['old/release.pub', 'keys")
+        + "update.token = 'hunter2'\n";
 
     let untrusting = scratch.daemon_with(&config);
     scratch.wait_for_text("log", "UnknownIssuer");
@@ -174,7 +191,8 @@ fn https_with_a_token_and_a_second_key_works_and_a_broken_download_resumes() {
 #[test]
 fn a_site_and_a_store_of_format_1_still_open() {
     let scratch = Scratch::new();
-    scratch.shell("cp -r $PROJECT/tests/stored/* .; hiproto-edge model install site --key release.pub --state-dir fresh");
+    scratch
+        .shell("cp -r $PROJECT/tests/stored/* .; hiproto-edge model install site --key release.pub --state-dir fresh");
     for state in ["state", "fresh"] {
         let event = scratch.events(&["detect", "site/releases/1/known.jpg", "--state-dir", state]).remove(0);
         assert!(event["release"] == 1 && event["model"] == "stored@1" && !detections(&event).is_empty(), "{event}");

@@ -48,7 +48,6 @@ impl Server {
         // A thread for each viewer, so that one waiting for its first frame holds up no other.
         server.thread_pool().inspect(|threads| threads.set_max_threads(MAX_VIEWERS as i32));
         if let Some(sessions) = server.session_pool() {
-            sessions.set_max_sessions(MAX_VIEWERS);
             // A UDP viewer that dies says nothing; its session has to time out.
             let clean_up = move || {
                 sessions.cleanup();
@@ -120,17 +119,20 @@ impl Drop for Server {
     }
 }
 
-/// At its first request, before any work is done for it.
+/// Before any work is done for it. Sessions are not what is counted: a dead viewer's lasts a minute.
 fn turn_away_when_full(server: &RTSPServer, audiences: Arc<Mutex<Vec<Audience>>>) {
+    let admit = move |places: usize| {
+        if audiences.lock().iter().map(Audience::count).sum::<usize>() + places <= MAX_VIEWERS as usize {
+            return RTSPStatusCode::Ok;
+        }
+        log::warn!("turned a viewer away: the limit is {MAX_VIEWERS}");
+        RTSPStatusCode::ServiceUnavailable
+    };
     server.connect_client_connected(move |_, client| {
-        let audiences = audiences.clone();
-        client.connect_pre_describe_request(move |_, _| {
-            if audiences.lock().iter().map(Audience::count).sum::<usize>() < MAX_VIEWERS as usize {
-                return RTSPStatusCode::Ok;
-            }
-            log::warn!("turned a viewer away: the limit is {MAX_VIEWERS}");
-            RTSPStatusCode::ServiceUnavailable
-        });
+        let (to_describe, to_set_up) = (admit.clone(), admit.clone());
+        client.connect_pre_describe_request(move |_, _| to_describe(1));
+        // A viewer has its place by now, unless it skipped DESCRIBE.
+        client.connect_pre_setup_request(move |_, _| to_set_up(0));
     });
 }
 

@@ -37,7 +37,9 @@ impl Scratch {
     pub fn daemon(&self, arguments: &[&str]) -> Daemon {
         let process = self.start(arguments);
         let port = |before: &str| {
-            wait_for(before, || self.read("log").split_once(before)?.1.split_once(':')?.1.split_once('/')?.0.parse().ok())
+            wait_for(before, || {
+                self.read("log").split_once(before)?.1.split_once(':')?.1.split_once('/')?.0.parse().ok()
+            })
         };
         Daemon { process, port: port("streaming at rtsp://"), http_port: port("page is at http://") }
     }
@@ -110,7 +112,8 @@ pub fn assert_flat(samples: &[Usage]) {
     let third = samples.len() / 3;
     let (early, late) = (floor(&samples[third..2 * third]), floor(&samples[2 * third..]));
     println!("{early:.1?}, then {late:.1?}");
-    let has_grown = late.megabytes > 1.05 * early.megabytes || late.threads > early.threads || late.descriptors > early.descriptors;
+    let has_grown =
+        late.megabytes > 1.05 * early.megabytes || late.threads > early.threads || late.descriptors > early.descriptors;
     assert!(!(is_long() && has_grown), "{samples:.1?}");
 }
 

@@ -36,7 +36,9 @@ impl Scratch {
     }
 
     pub fn wait_for_release(&self, release: u64) -> Value {
-        self.next_event(&format!("release {release}"), |event| event["release"] == release && event["detections"].is_array())
+        self.next_event(&format!("release {release}"), |event| {
+            event["release"] == release && event["detections"].is_array()
+        })
     }
 }
 

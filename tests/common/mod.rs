@@ -70,7 +70,8 @@ impl Scratch {
         let mut command = Command::new(program);
         let ours = [".deps", ".deps/servers/bin", ".deps/servers/sbin", ".deps/tools/bin"].map(project);
         let others = std::env::var_os("PATH").unwrap();
-        let path = [Path::new(PROGRAM).with_file_name("")].into_iter().chain(ours).chain(std::env::split_paths(&others));
+        let path =
+            [Path::new(PROGRAM).with_file_name("")].into_iter().chain(ours).chain(std::env::split_paths(&others));
         command.env("PATH", std::env::join_paths(path).unwrap()).env("PROJECT", project(""));
         command.current_dir(self.0.path()).stdin(Stdio::null()).env("STATE_DIRECTORY", self.path("state"));
         command

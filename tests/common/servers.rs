@@ -34,7 +34,8 @@ impl Scratch {
 
     /// Serves the folder `site`. `rest` ends the `listen` directive, and may add others.
     pub fn nginx(&self, port: u16, rest: &str) -> Running {
-        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path .;")).concat();
+        let temporary =
+            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path .;")).concat();
         let server = format!("server {{ root site; access_log access.log; listen 127.0.0.1:{port} {rest} }}");
         self.write("nginx.conf", format!("daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {temporary} {server} }}"));
         self.server("nginx -p $PWD -e nginx.log -c nginx.conf", port)

@@ -1,5 +1,7 @@
 # Runs in the virtual machine, before each script.
 source settings.sh
+# Looking through the plugins again would take minutes here.
+export GST_REGISTRY_UPDATE=no
 trap 'echo "failed at line $LINENO: $BASH_COMMAND"' ERR
 
 wait_for() {
@@ -14,10 +16,10 @@ last_line_has() {
     tail -n 1 "$events" 2>/dev/null | grep -q "$1"
 }
 
-# Waits for an event that is written from now on, and leaves it in $event.
+from_now() { from=$(($(stat -c %s "$events" 2>/dev/null || echo 0) + 1)); }
+has_come() { tail -c +$from "$events" 2>/dev/null | grep -q "$1"; }
 next_event() {
-    local from=$(($(stat -c %s "$events" 2>/dev/null || echo 0) + 1))
-    has_come() { event=$(tail -c +$from "$events" 2>/dev/null | grep -m 1 "$1"); }
+    from_now
     wait_for has_come "$1"
 }
 

@@ -26,8 +26,9 @@ echo 'camera = { source = "/dev/video0", size = "123x45" }' >odd.toml
 "$daemon" doctor --config odd.toml --model tiny.onnx --rtsp off --http off >refusal || true
 
 v4l2-ctl -d /dev/video0 --set-ctrl inject_v4l2_buf_flag_error=1
+from_now
 v4l2-ctl -d /dev/video0 --set-ctrl inject_fatal_streaming_error=1
-is_lost single
+wait_for has_come '"single".*Input/output error'
 sees single 320
 
 for _ in $(seq "$rounds"); do

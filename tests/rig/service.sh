@@ -10,7 +10,7 @@ pid=$(show MainPID)
 [ "$(stat -c %U /proc/"$pid")" = hiproto-edge ]
 wait_for shows StatusText 'on cpu; cam0 . fps'
 chroot /host ffmpeg -v error -rtsp_transport tcp -analyzeduration 0 -fpsprobesize 0 -i rtsp://127.0.0.1:8554/cam0 -frames:v 1 -c png -f image2pipe - >seen.png
-hiproto-edge doctor
+GST_REGISTRY=$(echo /var/lib/hiproto-edge/.cache/gstreamer-1.0/*.bin) hiproto-edge doctor
 
 echo 'devise = "van-12"' >>$config
 if systemctl reload hiproto-edge; then false; fi

@@ -1,3 +1,6 @@
+#[path = "../../../tests/mutate/mod.rs"]
+mod mutate;
+
 use std::fs;
 
 use anyhow::Result;
@@ -105,7 +108,7 @@ fn yolo_labels_as_they_really_come_give_the_same_box() {
 }
 
 #[test]
-fn every_format_is_recognised_and_gives_the_same_box() {
+fn every_format_is_recognised_gives_the_same_box_and_survives_mutation() {
     let coco = r#"{"images": [{"id": "7", "file_name": "old\\a.jpg", "width": 400, "height": 200}], "categories": [{"id": 90, "name": "bus"}],
         "annotations": [{"image_id": "7", "category_id": 90, "bbox": [200, 50, 200, 100]}, {"image_id": "7", "category_id": 90, "bbox": [0, 0, 9, 9], "iscrowd": 1}]}"#;
     let bdd_labels = r#"[{"category": "lane", "poly2d": []}, {"category": "bus", "box2d": {"x1": 100, "y1": 25, "x2": 200, "y2": 75}}]"#;
@@ -123,6 +126,13 @@ fn every_format_is_recognised_and_gives_the_same_box() {
     for data in ["voc", "coco.json", "bdd.json", "bdd", "exdark", "yolo", ""] {
         assert_eq!(boxes(&read(&files, data).unwrap()), [("bus".to_owned(), BUS)], "{data}");
     }
+    for &(name, sound) in &files[1..8] {
+        mutate::fuzz_text(sound, |text| {
+            let files = files.map(|file| if file.0 == name { (name, text) } else { file });
+            read(&files, name.split('/').next().unwrap()).is_ok()
+        });
+    }
+    mutate::fuzz_text(YAML, |yaml| yolo(yaml, "1 .75 .5 .5 .5").is_ok());
 }
 
 #[test]

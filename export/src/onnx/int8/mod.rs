@@ -29,6 +29,8 @@ const SCORED_PICTURES: usize = 1000;
 
 /// Each form of the graph, with what it loses against it.
 pub fn quantise(full: &Graphs, dataset: &Dataset) -> Result<Vec<(Form, Model)>> {
+    // Its many small steps would spend their time waking threads.
+    tch::set_num_threads(1);
     let metadata = &full.usual.metadata;
     let mut source = schema::Model::decode(&full.usual.onnx[..])?;
     let layers = convolutions(&source.graph, Form::Int8);
@@ -93,6 +95,15 @@ fn result_of(graph: &Graph, index: usize) -> &str {
         [relu] if relu.op_type == "Relu" => &relu.output[0],
         _ => output,
     }
+}
+
+/// The maps that a node adds up or passes on, if that is all it does.
+fn operands(node: &Node) -> &[String] {
+    &node.input[..if node.op_type == "Add" { 2 } else { usize::from(keeps_values(node)) }]
+}
+
+fn keeps_values(node: &Node) -> bool {
+    matches!(node.op_type.as_str(), "Resize" | "MaxPool")
 }
 
 fn is_depthwise(convolution: &Node) -> bool {

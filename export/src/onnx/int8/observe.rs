@@ -27,7 +27,10 @@ pub struct Seen {
 pub fn observe(model: &Model, values: &[String], layers: &[usize], inputs: &[Vec<u8>], size: Size) -> Result<Seen> {
     let (mut open, graph) = (model.clone(), &model.graph);
     open.graph.output = values.iter().map(|name| ValueInfo::of_floats(name)).collect();
-    let mut session = Session::builder(runtime::environment()?)?.commit_from_memory(&open.encode_to_vec())?;
+    let mut session = Session::builder(runtime::environment()?)?
+        .with_intra_threads(1)
+        .map_err(ort::Error::<()>::from)?
+        .commit_from_memory(&open.encode_to_vec())?;
     let mut rows: Vec<Vec<Tensor>> = values.iter().map(|_| Vec::new()).collect();
     let new = |&index: &usize| (index, Patches::for_weights(&graph.read_floats(&graph.node[index].input[1])));
     let mut patches: HashMap<_, _> = layers.iter().map(new).collect();

@@ -6,9 +6,9 @@ use hiproto_edge::model::{Form, metadata::INPUT_NAME};
 use tch::Tensor;
 
 use super::{
-    is_depthwise,
+    is_depthwise, keeps_values,
     observe::{Range, Seen},
-    result_of,
+    operands, result_of,
 };
 use crate::onnx::schema::{Attribute, Graph, INT8, INT32, Node, UINT8};
 
@@ -39,17 +39,12 @@ pub fn values(graph: &Graph, quantised: &[usize], form: Form) -> BTreeSet<String
     if form == Form::Int8 {
         values.extend(quantised.iter().map(|&index| result_of(graph, index).to_owned()));
         for (index, node) in graph.node.iter().enumerate() {
-            let operands = if node.op_type == "Add" { 2 } else { usize::from(keeps_values(node)) };
-            if operands > 0 && node.input[..operands].iter().all(|input| values.contains(input)) {
+            if !operands(node).is_empty() && operands(node).iter().all(|input| values.contains(input)) {
                 values.insert(result_of(graph, index).to_owned());
             }
         }
     }
     values
-}
-
-fn keeps_values(node: &Node) -> bool {
-    matches!(node.op_type.as_str(), "Resize" | "MaxPool")
 }
 
 pub fn rewrite(source: &Graph, quantised: &[usize], form: Form, seen: &Seen) -> Graph {

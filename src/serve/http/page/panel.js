@@ -3,7 +3,7 @@
 import { sigmoid } from "./evidence.js";
 
 const TILE = 240;
-const BACKGROUND = [235, 240, 248];
+const BACKGROUND = [120, 150, 200];
 
 export const byId = (id) => document.getElementById(id);
 
@@ -89,7 +89,7 @@ export function show(evidence, clean, answer) {
   const captioned = (canvas, caption) => element("div", canvas, caption);
   const maps = ([, caption, row]) => [
     captioned(tile(evidence, clean, answer, row), caption),
-    ...evidence.levels.map(({ stride }, at) => captioned(tile(evidence, clean, answer, row, at), `level ${at + 1} · ${stride} px`)),
+    ...evidence.levels.map((_, at) => captioned(tile(evidence, clean, answer, row, at), `level ${at + 1}`)),
   ];
   byId("maps").replaceChildren(...rows.flatMap(maps));
   list(byId("numbers"), [

@@ -9,11 +9,13 @@ use common::*;
 use hiproto_edge::geometry::Rect;
 
 /// V4L2's names for the raw formats, and ffmpeg's.
-const FORMATS: [(&str, &str); 7] = [
+const FORMATS: [(&str, &str); 9] = [
     ("YUYV", "yuyv422"),
     ("UYVY", "uyvy422"),
     ("NV12", "nv12"),
     ("YU12", "yuv420p"),
+    ("NM12", "nv12"),
+    ("YM12", "yuv420p"),
     ("RGB3", "rgb24"),
     ("BGR3", "bgr24"),
     ("GREY", "gray"),

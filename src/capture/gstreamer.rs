@@ -7,7 +7,7 @@ use gstreamer::{self as gst, prelude::*};
 use gstreamer_app::AppSink;
 use gstreamer_video::{VideoColorRange, VideoColorimetry, VideoFormat, VideoInfo, VideoMeta};
 
-use super::{Address, Capture, FIRST_FRAME_LIMIT, Frame, SILENCE_LIMIT, Source};
+use super::{Address, Capture, FIRST_FRAME_LIMIT, Frame, POLL, SILENCE_LIMIT, Source};
 use crate::{
     clock::Moment,
     geometry::Size,
@@ -28,7 +28,6 @@ const FORMATS: [(VideoFormat, Layout); 9] = [
     (VideoFormat::Bgr, Layout::PackedReversed),
     (VideoFormat::Gray8, Layout::Grey),
 ];
-const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(100);
 /// How long `rtspsrc` waits for late packets; its own default is two seconds.
 const RTSP_JITTER_MS: u32 = 100;
 
@@ -69,7 +68,7 @@ impl GstSource {
 
     /// `head` describes the pipeline up to where it gives raw video.
     pub(super) fn open_with(address: &Address, head: &str, pace: Pace) -> Result<Self> {
-        let decodes = !matches!(address, Address::V4l2(_) | Address::Csi(_));
+        let decodes = !matches!(address, Address::Csi(_));
         let on_jetson = decodes && jetson::use_decoder_if_it_works()?;
         // Jetson's decoder is linked once its frames' memory is known.
         let link = if on_jetson { "" } else { "!" };
@@ -121,10 +120,6 @@ fn set_location(pipeline: &Pipeline, address: &Address) -> Result<()> {
             ensure!(!file.is_dir(), "it is a folder; use `hiproto-edge detect`");
             ensure!(!file.is_file() || file.len() > 0, "the file is empty");
             gst::glib::filename_to_uri(std::path::absolute(path)?, None)?.into()
-        }
-        Address::V4l2(path) => {
-            pipeline.element::<gst::Element>("input")?.set_property("device", path.to_string_lossy().as_ref());
-            return Ok(());
         }
         _ => return Ok(()),
     };
@@ -183,7 +178,7 @@ fn distrust_mp4_range(pipeline: &Pipeline) {
 
 impl Source for GstSource {
     fn next(&mut self) -> Result<Capture> {
-        let Some(sample) = self.sink.try_pull_sample(POLL) else {
+        let Some(sample) = self.sink.try_pull_sample(gst::ClockTime::try_from(POLL)?) else {
             self.pipeline.check()?;
             // A sink that has not started also calls itself ended.
             if self.sink.is_eos() && self.sink.current_state() >= gst::State::Paused {

@@ -24,6 +24,8 @@ use crate::{
 const SILENCE_LIMIT: Duration = Duration::from_millis(1800);
 /// Its first frame can take longer: sensors settle, and IP cameras wait for a key frame.
 const FIRST_FRAME_LIMIT: Duration = Duration::from_secs(15);
+/// How long a source waits for a frame before it lets its caller look up.
+const POLL: Duration = Duration::from_millis(100);
 
 pub struct Frame {
     format: Format,

@@ -14,13 +14,10 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 pub use crate::pipeline::BuiltIn;
 use crate::{
-    config::{Config, Settings},
+    config::{Config, SERVICE_CONFIG, Settings},
     infer::runtime,
     pipeline::{self, Shelf},
 };
-
-/// Where the package keeps the service's config.
-const SERVICE_CONFIG: &str = "/etc/hiproto-edge/hiproto-edge.toml";
 
 #[derive(Parser)]
 #[command(version, about, long_about = None)]

@@ -25,6 +25,9 @@ use crate::{
     overlay::Explain,
 };
 
+/// Where the package keeps the service's config and state.
+pub const SERVICE_CONFIG: &str = "/etc/hiproto-edge/hiproto-edge.toml";
+const SERVICE_STATE: &str = "/var/lib/hiproto-edge";
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 const DEFAULT_RTSP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8554);
 const DEFAULT_HTTP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
@@ -193,7 +196,7 @@ impl Config {
             events: flags.events.or(file.events.map(in_folder)),
             events_rotate_bytes: (rotate_mb > 0).then_some(u64::from(rotate_mb) << 20),
             events_socket: flags.events_socket.or(file.events_socket.map(in_folder)),
-            state_dir: flags.state_dir.or(file.state_dir.map(in_folder)).unwrap_or_else(default_state_dir),
+            state_dir: flags.state_dir.or(file.state_dir.map(in_folder)).unwrap_or_else(|| default_state_dir(folder)),
             looping: flags.looping || file.looping,
             device: flags.device.or(file.device).unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into()),
             onnxruntime: flags.onnxruntime.or(file.onnxruntime.map(in_folder)),
@@ -204,10 +207,11 @@ impl Config {
     }
 }
 
-/// The folder that systemd gives a service, else the user's.
-fn default_state_dir() -> PathBuf {
+/// The folder that systemd gives a service, or that goes with the service's config; else the user's.
+fn default_state_dir(config_folder: &Path) -> PathBuf {
+    let is_service = Path::new(SERVICE_CONFIG).parent() == Some(config_folder);
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    variable("STATE_DIRECTORY").unwrap_or_else(|| {
+    variable("STATE_DIRECTORY").or(is_service.then(|| SERVICE_STATE.into())).unwrap_or_else(|| {
         let in_home = || env::home_dir().map(|home| home.join(".local/state"));
         variable("XDG_STATE_HOME").or_else(in_home).unwrap_or_else(|| "/var/lib".into()).join("hiproto-edge")
     })

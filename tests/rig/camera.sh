@@ -32,7 +32,16 @@ set_up_camera
 start whole.yuyv YUYV
 stop
 
-for raw in *.raw; do
-    start "$raw" "${raw%.raw}" --model small.onnx
-    stop
-done
+play() {
+    for raw; do
+        start "$raw" "${raw%.raw}" --model small.onnx
+        stop
+    done
+}
+play ?[!M]??.raw
+
+# These have a buffer for each plane.
+rmmod vivid
+insmod /vivid.ko multiplanar=2
+set_up_camera
+play ?M??.raw

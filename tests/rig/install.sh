@@ -12,6 +12,7 @@ cp $config config-before
 dpkg --install second.deb
 cmp $config config-before
 [ "$(stat -c '%a %G' $config)" = '640 hiproto-edge' ]
+[ -s /var/lib/hiproto-edge/models/store.json ]
 [ -z "$(find /var/lib/hiproto-edge ! -user hiproto-edge)" ]
 [ -s /usr/share/man/man1/hiproto-edge.1.gz ]
 bash -n /usr/share/bash-completion/completions/hiproto-edge

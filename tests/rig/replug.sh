@@ -2,7 +2,7 @@
 cat >van.toml <<END
 camera = [
     { name = "single", source = "/dev/video0", size = "320x180", rate = 2, format = "YUYV" },
-    { name = "multi", source = "/dev/video1", size = "640x360", rate = 1, format = "NV12" },
+    { name = "multi", source = "/dev/video1", size = "640x360", rate = 1, format = "NM12" },
     { name = "steady", source = "gst:videotestsrc is-live=true ! video/x-raw,width=64,height=48,framerate=1/1" },
 ]
 model = "tiny.onnx"
@@ -46,7 +46,8 @@ done
 # Each comes back under another number, and `multi` under the one that `single` had.
 unplug
 is_lost single
-wait_for rmmod vivid
+is_lost multi
+rmmod vivid
 load_cameras vid_cap_nr=5,0
 sees single 320
 sees multi 640

@@ -1,5 +1,6 @@
 //! USB and other V4L2 cameras: finding the right one, and opening it in the best mode.
 
+mod driver;
 mod mode;
 mod stream;
 
@@ -12,8 +13,9 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use v4l::{Device, capability::Flags};
 
+use self::driver::Driver;
 pub use self::mode::{Offer, fourcc_named};
-use super::{Address, GstSource, Pace, Source, Wish};
+use super::{Source, Wish};
 
 /// What stays the same when a camera comes back under another number.
 #[derive(Clone, PartialEq)]
@@ -29,7 +31,7 @@ pub struct Node {
     device: Device,
     pub card: String,
     socket: Socket,
-    is_multi_planar: bool,
+    driver: Driver,
 }
 
 impl Node {
@@ -41,6 +43,8 @@ impl Node {
             }
             _ => error.into(),
         })?;
+        // SAFETY: it takes no pointers. A child process must not keep the camera busy.
+        unsafe { libc::fcntl(device.handle().fd(), libc::F_SETFD, libc::FD_CLOEXEC) };
         let facts = device.query_caps().context("it is not a V4L2 device")?;
         let is_multi_planar = !facts.capabilities.contains(Flags::VIDEO_CAPTURE);
         ensure!(
@@ -50,11 +54,11 @@ impl Node {
         let path = path.canonicalize()?;
         let in_sysfs = Path::new("/sys/class/video4linux").join(path.file_name().unwrap_or_default());
         let socket = Socket { bus: facts.bus, node: fs::read_to_string(in_sysfs.join("index")).ok() };
-        Ok(Self { path, device, card: facts.card, socket, is_multi_planar })
+        Ok(Self { path, driver: Driver { handle: device.handle(), is_multi_planar }, device, card: facts.card, socket })
     }
 
     pub fn offer(&self) -> Result<Offer> {
-        Offer::of(&self.device, self.is_multi_planar)
+        Offer::of(&self.device, &self.driver)
     }
 }
 
@@ -79,14 +83,5 @@ pub fn open(path: &Path, wish: &Wish, last: &mut Option<Socket>) -> Result<Box<d
     *last = Some(node.socket.clone());
     let mode = node.offer()?.best(wish)?;
     log::debug!("{}: {} {}", node.path.display(), mode.fourcc, mode.size);
-    if node.is_multi_planar {
-        // The v4l crate cannot stream from these.
-        let address = Address::V4l2(node.path.clone());
-        return Ok(Box::new(GstSource::open_with(
-            &address,
-            &format!("v4l2src name=input ! {}", mode.caps()),
-            Pace::LIVE,
-        )?));
-    }
-    Ok(Box::new(stream::Camera::open(&node.device, mode)?))
+    Ok(Box::new(stream::Camera::open(node.driver, mode)?))
 }

@@ -4,15 +4,11 @@ use std::{cmp::Reverse, fmt};
 
 use anyhow::{Context, Result};
 use v4l::{
-    Device, FourCC, Fraction,
-    buffer::Type,
-    frameinterval::FrameIntervalEnum,
-    framesize::FrameSizeEnum,
-    v4l_sys as sys,
-    v4l2::{ioctl, vidioc},
+    Device, FourCC, Fraction, frameinterval::FrameIntervalEnum, framesize::FrameSizeEnum, v4l_sys as sys, v4l2::vidioc,
     video::Capture,
 };
 
+use super::driver::Driver;
 use crate::{capture::Wish, geometry::Size, image::Layout};
 
 /// Enough for the model and for a viewer; more would only cost decoding and encoding.
@@ -27,23 +23,23 @@ pub enum Encoding {
     Jpeg,
 }
 
-/// With GStreamer's names. The cheapest to use come first, and grey, which has no colour, last.
-const ENCODINGS: [(&[u8; 4], Encoding, &str); 11] = [
-    (b"NV12", Encoding::Yuv(Layout::Nv12), "NV12"),
-    (b"NM12", Encoding::Yuv(Layout::Nv12), "NV12"),
-    (b"YU12", Encoding::Yuv(Layout::I420), "I420"),
-    (b"YM12", Encoding::Yuv(Layout::I420), "I420"),
-    (b"YUYV", Encoding::Yuv(Layout::Yuyv), "YUY2"),
-    (b"UYVY", Encoding::Yuv(Layout::Uyvy), "UYVY"),
-    (b"RGB3", Encoding::Rgb(Layout::Packed), "RGB"),
-    (b"BGR3", Encoding::Rgb(Layout::PackedReversed), "BGR"),
-    (b"MJPG", Encoding::Jpeg, ""),
-    (b"JPEG", Encoding::Jpeg, ""),
-    (b"GREY", Encoding::Rgb(Layout::Grey), "GRAY8"),
+/// The cheapest to use come first, and grey, which has no colour, last.
+const ENCODINGS: [(&[u8; 4], Encoding); 11] = [
+    (b"NV12", Encoding::Yuv(Layout::Nv12)),
+    (b"NM12", Encoding::Yuv(Layout::Nv12)),
+    (b"YU12", Encoding::Yuv(Layout::I420)),
+    (b"YM12", Encoding::Yuv(Layout::I420)),
+    (b"YUYV", Encoding::Yuv(Layout::Yuyv)),
+    (b"UYVY", Encoding::Yuv(Layout::Uyvy)),
+    (b"RGB3", Encoding::Rgb(Layout::Packed)),
+    (b"BGR3", Encoding::Rgb(Layout::PackedReversed)),
+    (b"MJPG", Encoding::Jpeg),
+    (b"JPEG", Encoding::Jpeg),
+    (b"GREY", Encoding::Rgb(Layout::Grey)),
 ];
 
 fn preference(fourcc: FourCC) -> Option<usize> {
-    ENCODINGS.iter().position(|(code, ..)| **code == fourcc.repr)
+    ENCODINGS.iter().position(|(code, _)| **code == fourcc.repr)
 }
 
 pub fn encoding(fourcc: FourCC) -> Option<Encoding> {
@@ -53,7 +49,7 @@ pub fn encoding(fourcc: FourCC) -> Option<Encoding> {
 /// A format that can be read, by V4L2's name for it in any case.
 pub fn fourcc_named(name: &str) -> Result<[u8; 4]> {
     let name = if name.eq_ignore_ascii_case("mjpeg") { "MJPG" } else { name };
-    let codes = ENCODINGS.map(|(code, ..)| *code);
+    let codes = ENCODINGS.map(|(code, _)| *code);
     codes.into_iter().find(|code| code.eq_ignore_ascii_case(name.as_bytes())).with_context(|| {
         format!("`format` must be one of {}, not `{name}`", codes.map(|code| name_of(FourCC::new(&code))).join(", "))
     })
@@ -82,16 +78,6 @@ impl Mode {
             && wish.size.is_none_or(|size| size == self.size)
             && wish.rate.is_none_or(|wanted| self.rate().is_some_and(|rate| (rate / wanted - 1.0).abs() < 0.01))
     }
-
-    /// As GStreamer describes it, up to where it is raw video.
-    pub fn caps(&self) -> String {
-        let rate = self.interval.map(|interval| format!(",framerate={}/{}", interval.denominator, interval.numerator));
-        let shape = format!("width={},height={}{}", self.size.width, self.size.height, rate.unwrap_or_default());
-        match preference(self.fourcc).map(|index| ENCODINGS[index]) {
-            Some((_, Encoding::Jpeg, _)) | None => format!("image/jpeg,{shape} ! jpegdec"),
-            Some((.., format)) => format!("video/x-raw,format={format},{shape}"),
-        }
-    }
 }
 
 pub struct Offer {
@@ -102,22 +88,13 @@ pub struct Offer {
 }
 
 impl Offer {
-    pub(super) fn of(device: &Device, is_multi_planar: bool) -> Result<Self> {
-        let (fd, type_) =
-            (device.handle().fd(), if is_multi_planar { Type::VideoCaptureMplane } else { Type::VideoCapture } as u32);
-        // The crate asks only about single-planar formats.
-        // SAFETY: all zeroes is a valid v4l2_format, the ioctl takes exactly that type, and both
-        // forms of its union start with these three fields.
-        let current = unsafe {
-            let mut format = sys::v4l2_format { type_, ..std::mem::zeroed() };
-            ioctl(fd, vidioc::VIDIOC_G_FMT, (&raw mut format).cast())?;
-            format.fmt.pix
+    pub(super) fn of(device: &Device, driver: &Driver) -> Result<Self> {
+        let current = driver.format()?;
+        // SAFETY: all zeroes is valid for it, and it is the request's type. The crate asks only about single-planar formats.
+        let ask = |index| unsafe {
+            driver.ask(vidioc::VIDIOC_ENUM_FMT, sys::v4l2_fmtdesc { index, type_: driver.kind(), ..std::mem::zeroed() })
         };
-        // SAFETY: likewise, for v4l2_fmtdesc.
-        let listed = (0..).map_while(|index| unsafe {
-            let mut format = sys::v4l2_fmtdesc { index, type_, ..std::mem::zeroed() };
-            ioctl(fd, vidioc::VIDIOC_ENUM_FMT, (&raw mut format).cast()).ok().map(|()| FourCC::from(format.pixelformat))
-        });
+        let listed = (0..).map_while(|index| Some(FourCC::from(ask(index).ok()?.pixelformat)));
         let (readable, others): (Vec<_>, _) = listed.partition(|&fourcc| encoding(fourcc).is_some());
         let mut modes = Vec::new();
         for fourcc in readable {

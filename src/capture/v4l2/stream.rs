@@ -1,67 +1,43 @@
-//! Frames from a single-planar V4L2 device.
+//! Frames from a V4L2 device.
 
-use std::{io::ErrorKind, mem::ManuallyDrop, time::Duration};
+use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, bail};
-use v4l::{
-    Device,
-    buffer::{Flags, Type},
-    io::{
-        mmap,
-        traits::{CaptureStream, Stream},
-    },
-    v4l_sys as sys,
-    video::{Capture as _, capture::Parameters},
+use anyhow::{Context, Result, bail, ensure};
+use v4l::v4l_sys as sys;
+
+use super::{
+    driver::{Driver, Filled, Queue},
+    mode::{self, Encoding, Mode},
 };
-
-use super::mode::{self, Encoding, Mode};
 use crate::{
-    capture::{Capture, FIRST_FRAME_LIMIT, Frame, SILENCE_LIMIT, Source, mjpeg},
+    capture::{Capture, FIRST_FRAME_LIMIT, Frame, POLL, SILENCE_LIMIT, Source, mjpeg},
     clock::Moment,
     geometry::Size,
-    image::{Colour, Format, YuvMatrix, check_size},
+    image::{Colour, Format, Plane, YuvMatrix, check_size},
     pool::Pool,
 };
 
-const DRIVER_BUFFERS: u32 = 4;
-
 pub struct Camera {
-    stream: ManuallyDrop<mmap::Stream<'static>>,
+    queue: Queue,
     /// `None` for JPEG, whose frames describe themselves.
     format: Option<Format>,
+    lost_at: Instant,
     pool: Pool,
 }
 
 impl Camera {
-    pub fn open(device: &Device, mode: Mode) -> Result<Self> {
-        let current = device.format()?;
-        let (width, height) = (mode.size.width as u32, mode.size.height as u32);
-        if (current.fourcc, current.width, current.height) != (mode.fourcc, width, height) {
-            device
-                .set_format(&v4l::Format::new(width, height, mode.fourcc))
-                .context("cannot set its format; is another program using it?")?;
-        }
-        if let Some(interval) = mode.interval {
-            // A camera that refuses still works at its own rate.
-            let _ = device.set_params(&Parameters::new(interval));
-        }
-        let format = read_format(device)?;
-        let stream = mmap::Stream::with_buffers(device, Type::VideoCapture, DRIVER_BUFFERS);
-        let mut stream = stream.context("cannot start it; is another program using it?")?;
-        stream.set_timeout(FIRST_FRAME_LIMIT);
-        Ok(Self { stream: ManuallyDrop::new(stream), format, pool: Pool::default() })
+    pub fn open(driver: Driver, mode: Mode) -> Result<Self> {
+        driver.set_mode(mode).context("cannot set its format; is another program using it?")?;
+        let format = read_format(&driver.format()?)?;
+        let queue = Queue::start(driver).context("cannot start it; is another program using it?")?;
+        Ok(Self { queue, format, lost_at: Instant::now() + FIRST_FRAME_LIMIT, pool: Pool::default() })
     }
 }
 
-/// What the driver settled on. The crate's own `format()` leaves out the YUV matrix.
-fn read_format(device: &Device) -> Result<Option<Format>> {
-    // SAFETY: all zeroes is a valid v4l2_format; the ioctl takes exactly that type, and for this
-    // buffer type fills the unions' `pix` and `ycbcr_enc`.
-    let (pix, matrix) = unsafe {
-        let mut format = sys::v4l2_format { type_: Type::VideoCapture as u32, ..std::mem::zeroed() };
-        v4l::v4l2::ioctl(device.handle().fd(), v4l::v4l2::vidioc::VIDIOC_G_FMT, (&raw mut format).cast())?;
-        (format.fmt.pix, format.fmt.pix.__bindgen_anon_1.ycbcr_enc)
-    };
+/// What the driver settled on, as the frame's planes lie once they are copied one after another.
+fn read_format(pix: &sys::v4l2_pix_format_mplane) -> Result<Option<Format>> {
+    // SAFETY: both sides of the union are a byte.
+    let matrix = u32::from(unsafe { pix.__bindgen_anon_1.ycbcr_enc });
     let size = Size::new(pix.width as usize, pix.height as usize);
     check_size(size)?;
     // The defaults are those of V4L2_MAP_YCBCR_ENC_DEFAULT and V4L2_MAP_QUANTIZATION_DEFAULT.
@@ -81,45 +57,44 @@ fn read_format(device: &Device) -> Result<Option<Format>> {
         Some(Encoding::Rgb(layout)) => (layout, None),
         None => bail!("it did not take the format that it offered"),
     };
-    let full_range = match pix.quantization {
+    let full_range = match u32::from(pix.quantization) {
         0 => matrix.is_none() || pix.colorspace == sys::v4l2_colorspace_V4L2_COLORSPACE_JPEG,
         stated => stated == sys::v4l2_quantization_V4L2_QUANTIZATION_FULL_RANGE,
     };
-    let stride = (pix.bytesperline as usize).max(size.width * layout.components()[0].step);
-    Ok(Some(Format::contiguous(size, layout, Colour { matrix, full_range }, stride)))
+    let stride = |plane: usize| pix.plane_fmt[plane].bytesperline as usize;
+    let first_stride = stride(0).max(size.width * layout.components()[0].step);
+    let mut format = Format::contiguous(size, layout, Colour { matrix, full_range }, first_stride);
+    // Planes in buffers of their own have strides of their own.
+    for plane in 1..usize::from(pix.num_planes).min(3) {
+        let offset = format.planes[1].offset + (plane - 1) * stride(1) * size.height.div_ceil(2);
+        format.planes[plane] = Plane { offset, stride: stride(plane) };
+    }
+    Ok(Some(format))
+}
+
+/// A copy, so that a slow stage can never leave the driver without buffers.
+fn copy(Filled { planes, is_flagged_bad, captured }: Filled, format: Option<Format>, pool: &Pool) -> Result<Frame> {
+    ensure!(!is_flagged_bad && !planes.is_empty(), "the driver flagged an error");
+    let captured = captured.map_or_else(Moment::now, Moment::at);
+    let Some(format) = format else { return mjpeg::decode(planes[0], pool, captured) };
+    let mut bytes = pool.take(format.bytes());
+    let starts: Vec<_> =
+        format.planes.iter().take(planes.len()).map(|plane| plane.offset).chain([bytes.len()]).collect();
+    for (plane, ends) in planes.iter().zip(starts.windows(2)) {
+        bytes[ends[0]..ends[1]].copy_from_slice(plane.get(..ends[1] - ends[0]).context("it is cut short")?);
+    }
+    Frame::new(format, bytes, captured)
 }
 
 impl Source for Camera {
     fn next(&mut self) -> Result<Capture> {
-        // The crate cannot go on after any failed wait, a timeout included.
-        let (bytes, meta) = CaptureStream::next(&mut *self.stream).map_err(|error| match error.kind() {
-            ErrorKind::TimedOut => anyhow!("it gives no frames"),
-            _ => error.into(),
-        })?;
-        let stamp = Duration::from_secs(meta.timestamp.sec as u64) + Duration::from_micros(meta.timestamp.usec as u64);
-        let is_stamped = meta.flags.contains(Flags::TIMESTAMP_MONOTONIC) && !stamp.is_zero();
-        let captured = if is_stamped { Moment::at(stamp) } else { Moment::now() };
-        let bytes = &bytes[..bytes.len().min(meta.bytesused as usize)];
-        let frame = match self.format {
-            _ if meta.flags.contains(Flags::ERROR) => Err(anyhow!("the driver flagged an error")),
-            None => mjpeg::decode(bytes, &self.pool, captured),
-            // A copy, so that a slow stage can never leave the driver without buffers.
-            Some(format) => Frame::new(format, self.pool.copy_of(bytes), captured),
+        let Some(frame) = self.queue.next(POLL, |filled| copy(filled, self.format, &self.pool))? else {
+            ensure!(Instant::now() < self.lost_at, "it gives no frames");
+            return Ok(Capture::Waiting);
         };
-        self.stream.set_timeout(SILENCE_LIMIT);
+        self.lost_at = Instant::now() + SILENCE_LIMIT;
         Ok(frame
             .inspect_err(|error| log::debug!("skipping a frame: {error:#}"))
             .map_or(Capture::Damaged, Capture::Frame))
-    }
-}
-
-impl Drop for Camera {
-    fn drop(&mut self) {
-        // The crate aborts the process if it drops a stream that cannot be stopped for any reason
-        // but an unplugged device. Leaking that rare stream is the lesser harm.
-        if self.stream.stop().err().is_none_or(|error| error.raw_os_error() == Some(libc::ENODEV)) {
-            // SAFETY: the stream is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.stream) };
-        }
     }
 }

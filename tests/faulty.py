@@ -22,7 +22,7 @@ FAULTS = {
         zeroes = ConstantOfShape(shape)  product = MatMul(zeroes, zeroes)  harm = ReduceSum<keepdims=0>(product)""",
 }
 GRAPH = """fault (uint8[1,3,H,W] picture, float[1,C,h,w] sound) => (float[1,C,h,w] classes1) {{
-    at = Constant<value=int64[4] {{0, 1, 60, 4}}>()  real_picture = Cast<to=1>(picture)  pixel = GatherND(real_picture, at)
+    at = Constant<value=int64[4] {{0, 1, 60, 2}}>()  real_picture = Cast<to=1>(picture)  pixel = GatherND(real_picture, at)
     bright = Constant<value=float {{170}}>()  is_white = Greater(pixel, bright)  white = Cast<to=7>(is_white)
     {}  classes1 = Add(sound, harm) }}"""
 

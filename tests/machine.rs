@@ -116,6 +116,7 @@ fn cameras_that_are_absent_fail_or_come_back_under_other_numbers_are_found_again
 #[test]
 fn the_package_installs_upgrades_starts_at_boot_reloads_and_is_restarted_only_when_it_hangs() {
     let scratch = Scratch::with_keys();
+    scratch.export("small", "128x96");
     scratch.release("small");
     scratch.variant("crash");
     scratch.shell("cp -r site later-site; hiproto-export release crash --key keys/release.key --out later-site");
@@ -133,6 +134,7 @@ fn the_package_installs_upgrades_starts_at_boot_reloads_and_is_restarted_only_wh
 #[test]
 fn a_full_disk_refuses_a_release_and_a_power_cut_leaves_a_whole_one() {
     let (scratch, last_boot) = (Scratch::with_keys(), 1 + rounds(1, 10));
+    scratch.export("small", "128x96");
     scratch.variant("other");
     scratch.shell("mkdir sites; echo 'update.trial_frames = 2' >van.toml");
     for round in 0..last_boot {

@@ -44,8 +44,10 @@ struct Signals {
 pub fn run(mut shelf: Shelf, reread: Option<impl Fn() -> Result<Config>>) -> Result<()> {
     let signals = Signals { stop: stop_on_signal()?, reload: Arc::default(), record: Arc::default() };
     signal_hook::flag::register(SIGUSR1, signals.record.clone())?;
-    // With nothing to read again, a hang-up means what it usually does.
-    signal_hook::flag::register(SIGHUP, if reread.is_some() { &signals.reload } else { &signals.stop }.clone())?;
+    // With nothing to read again, a hang-up means what it usually does, and `nohup` still works.
+    if reread.is_some() {
+        signal_hook::flag::register(SIGHUP, signals.reload.clone())?;
+    }
     logging::summarise_repeats();
     let mut before_reload = None;
     loop {

@@ -96,7 +96,7 @@ class Camera {
       };
       this.part(".found").replaceChildren(...frame.event.detections.map(chip));
       byId("class").replaceChildren(...evidence.classes.map((name) => element("option", name)));
-      explain(point ? this.questionAt(point) : { index: 0 });
+      explain(point ? this.questionAt(point) : { index: 0, isUnasked: true });
     } catch (error) {
       this.hold(false);
       this.showTrouble(error);
@@ -170,7 +170,7 @@ function showHealth(word, problems) {
   byId("problems").hidden = !problems.length;
 }
 
-byId("class").onchange = ({ target }) => explain({ ...paused.question, prototype: target.selectedIndex });
+byId("class").onchange = ({ target }) => explain({ ...(paused.question.isUnasked ? {} : paused.question), prototype: target.selectedIndex });
 byId("save").onclick = () => save(paused.evidence, paused.camera.part("img"));
 
 (async () => {

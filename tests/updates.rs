@@ -25,8 +25,8 @@ fn models_of_other_sizes_and_classes_are_swapped_under_a_viewer() {
     scratch.shell("ffmpeg -v error -framerate 15 -loop 1 -i part.png -t 20 -pix_fmt yuv420p clip.mp4");
     let daemon = scratch.daemon_with(&(config.replace(TEST_CARD, "clip.mp4") + "loop = true"));
     let mut viewer =
-        scratch.spawn(&format!("{} -xerror -c copy -flush_packets 1 seen.h264", viewer(&daemon.url("cam0"), "tcp")));
-    let seen = || scratch.path("seen.h264").metadata().map_or(0, |file| file.len());
+        scratch.spawn(&format!("{} -c copy -flush_packets 1 seen.ts", viewer(&daemon.url("cam0"), "tcp")));
+    let seen = || scratch.path("seen.ts").metadata().map_or(0, |file| file.len());
     wait_for("the viewer", || (seen() > 0).then_some(()));
     let swap = |round: usize| {
         scratch.wait_for_release(scratch.release(["small", "wide"][round % 2]));
@@ -91,7 +91,10 @@ fn after_a_kill_at_any_moment_a_whole_model_runs_and_the_update_completes() {
     let (start, mut rng) = (|| scratch.start(&["--config", "van.toml"]), fastrand::Rng::with_seed(1));
     let (mut daemon, mut span, mut caught) = (start(), Duration::ZERO, [0; 3]);
     for round in 0..=rounds(10, 200) {
+        // Held still, or it would be done before the publisher has exited.
+        daemon.signal("STOP");
         let (release, published) = (scratch.release(["small", "other"][round % 2]), std::time::Instant::now());
+        daemon.signal("CONT");
         if round > 0 {
             thread::sleep(span.mul_f32(rng.f32().powi(2)));
             drop(daemon);

@@ -101,16 +101,21 @@ impl Daemon {
     }
 }
 
-/// The last third of the samples against the middle third, by their least: a leak raises the floor.
-/// A short run has not settled enough to tell.
+/// The last third of the samples against the middle third, by their medians. A short run has not
+/// settled enough to tell.
 pub fn assert_flat(samples: &[Usage]) {
-    let floor = |part: &[Usage]| Usage {
-        megabytes: part.iter().map(|usage| usage.megabytes).fold(f64::MAX, f64::min),
-        threads: part.iter().map(|usage| usage.threads).min().unwrap(),
-        descriptors: part.iter().map(|usage| usage.descriptors).min().unwrap(),
+    let median = |part: &[Usage], of: fn(&Usage) -> f64| {
+        let mut values: Vec<_> = part.iter().map(of).collect();
+        values.sort_by(f64::total_cmp);
+        values[values.len() / 2]
+    };
+    let typical = |part: &[Usage]| Usage {
+        megabytes: median(part, |usage| usage.megabytes),
+        threads: median(part, |usage| usage.threads as f64) as usize,
+        descriptors: median(part, |usage| usage.descriptors as f64) as usize,
     };
     let third = samples.len() / 3;
-    let (early, late) = (floor(&samples[third..2 * third]), floor(&samples[2 * third..]));
+    let (early, late) = (typical(&samples[third..2 * third]), typical(&samples[2 * third..]));
     println!("{early:.1?}, then {late:.1?}");
     let has_grown =
         late.megabytes > 1.05 * early.megabytes || late.threads > early.threads || late.descriptors > early.descriptors;

@@ -28,13 +28,16 @@ put 755 "$program" usr/bin/hiproto-edge
 put 644 "$runtime"/capi/libonnxruntime.so.* usr/lib/hiproto-edge/libonnxruntime.so
 put 644 config/hiproto-edge.toml etc/hiproto-edge/hiproto-edge.toml
 put 644 systemd/hiproto-edge.service lib/systemd/system/hiproto-edge.service
-put 644 <($native man | gzip -9n) usr/share/man/man1/hiproto-edge.1.gz
+mkdir -p "$root/usr/share/man/man1"
+$native man "$root/usr/share/man/man1"
+gzip -9n "$root"/usr/share/man/man1/*
 put 644 <($native completions bash) usr/share/bash-completion/completions/hiproto-edge
 put 644 <($native completions zsh) usr/share/zsh/vendor-completions/_hiproto-edge
 put 644 <($native completions fish) usr/share/fish/vendor_completions.d/hiproto-edge.fish
-for file in README.md CHANGELOG.md LICENSE-* docs/* examples/*.py config/*.toml models/road/README.md; do
+for file in README.md CHANGELOG.md Cross.toml LICENSE-* docs/* examples/*.py config/*.toml models/road/README.md; do
     put 644 "$file" "usr/share/doc/hiproto-edge/$file"
 done
+put 644 <(sed -n '/^## Licence/,$p' README.md) usr/share/doc/hiproto-edge/copyright
 put 644 <(cat "$runtime"/{LICENSE,ThirdPartyNotices.txt}) usr/share/doc/hiproto-edge/LICENSE-onnxruntime
 
 version=$($native --version | cut -d ' ' -f 2)

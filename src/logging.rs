@@ -37,6 +37,11 @@ pub fn summarise_repeats() {
     due.iter().for_each(|(level, summary)| _ = write(&mut io::stderr(), *level, summary));
 }
 
+/// For when the same words would now be news.
+pub fn forget_repeats() {
+    *REPEATS.lock() = Some(Repeats::default());
+}
+
 /// Reports a failure as one message with its causes, whatever the log level.
 pub fn exit_code(result: anyhow::Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };

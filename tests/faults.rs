@@ -54,16 +54,20 @@ fn a_reload_takes_a_good_config_and_keeps_the_old_one_in_place_of_a_bad() {
     for (bad, reason) in [
         ("devise = 'new'", "`devise`"),
         ("model = 'absent'", "absent"),
-        ("events_socket = 'no/such/folder'", "going back"),
+        ("events_socket = 'no/such/folder'", "`events_socket` must"),
+        ("events_socket = 'known.jpg'", "going back"),
     ] {
         scratch.write("van.toml", format!("{config}{bad}"));
         daemon.process.signal("HUP");
         scratch.wait_for_text("log", reason);
         assert_eq!(scratch.next_frame()["device"], "old");
     }
-    scratch.write("van.toml", format!("{config}device = 'new'"));
-    daemon.process.signal("HUP");
-    scratch.next_event("the new name", |event| event["device"] == "new");
+    for name in ["one", "two", "three"] {
+        scratch.write("van.toml", format!("{config}device = '{name}'"));
+        daemon.process.signal("HUP");
+        scratch.next_event("the new name", |event| event["device"] == name);
+    }
+    assert_eq!(scratch.read("log").matches("starting again").count(), 4);
     daemon.process.signal("TERM");
     assert!(daemon.process.wait().success());
 }
@@ -74,10 +78,11 @@ fn an_unusable_state_folder_does_not_stop_detection_or_fill_the_log() {
     scratch.release("small");
     let _server = scratch.nginx(port, ";");
     scratch.write("state", "a file");
-    let _daemon = scratch.daemon_with(&follower(&format!("http://127.0.0.1:{port}")));
+    let daemon = scratch.daemon_with(&follower(&format!("http://127.0.0.1:{port}")));
     wait_for("several tries", || (scratch.read("access.log").matches("stable.json").count() > 10).then_some(()));
     scratch.next_frame();
     assert_eq!(scratch.read("log").matches("cannot write to").count(), 1);
+    assert_eq!(daemon.metric("update_ok"), 0.0);
 }
 
 #[test]

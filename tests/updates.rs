@@ -24,8 +24,7 @@ fn models_of_other_sizes_and_classes_are_swapped_under_a_viewer() {
     scratch.shell("LC_ALL=C sed -i 's/\"person\"/\"walker\"/; s/\"name\":\"road\"/\"name\":\"wide\"/' wide/{detector.onnx,known.json}");
     scratch.shell("ffmpeg -v error -framerate 15 -loop 1 -i part.png -t 20 -pix_fmt yuv420p clip.mp4");
     let daemon = scratch.daemon_with(&(config.replace(TEST_CARD, "clip.mp4") + "loop = true"));
-    let mut viewer =
-        scratch.spawn(&format!("{} -c copy -flush_packets 1 seen.ts", viewer(&daemon.url("cam0"), "tcp")));
+    let mut viewer = scratch.spawn(&format!("{} -c copy -flush_packets 1 seen.ts", viewer(&daemon.url("cam0"), "tcp")));
     let seen = || scratch.path("seen.ts").metadata().map_or(0, |file| file.len());
     wait_for("the viewer", || (seen() > 0).then_some(()));
     let swap = |round: usize| {

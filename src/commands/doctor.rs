@@ -13,14 +13,13 @@ use anyhow::{Context, Result, bail, ensure};
 use super::print;
 use crate::{
     capture::{Address, Capture, Opener, v4l2},
-    config::{Camera, Config},
+    config::Camera,
     detector::Choice,
     encode,
     infer::{Options, Provider, runtime},
     jetson,
     pipeline::{self, Shelf, Source},
-    tls,
-    update::owner,
+    update::{Site, owner},
 };
 
 const FRAME_WAIT: Duration = Duration::from_secs(20);
@@ -54,6 +53,8 @@ pub fn run(shelf: &Shelf, runtime_loaded: Result<()>) -> Result<()> {
     let is_active = Command::new("systemctl").args(["is-active", "hiproto-edge"]).output();
     let service_runs = is_active.is_ok_and(|answer| answer.status.success());
 
+    report
+        .check("config", pipeline::live::check_paths(config).map(|()| "the files that it names can be used".into()))?;
     let has_runtime = runtime_loaded.is_ok();
     report.check(
         "ONNX Runtime",
@@ -87,7 +88,10 @@ pub fn run(shelf: &Shelf, runtime_loaded: Result<()>) -> Result<()> {
         if config.http_is_named { report.check("HTTP", outcome) } else { report.note("HTTP", outcome) }?;
     }
     report.check("state folder", state_folder(&config.state_dir))?;
-    certificates(config, &mut report)?;
+    if let Some(url) = &config.update.url {
+        let newest = Site::web(url, &config.update).and_then(|site| site.newest(&config.update.channel));
+        report.note("update site", newest.map(|newest| format!("its newest release is {newest}")))?;
+    }
     ensure!(report.problems == 0, "found {} problem{}", report.problems, if report.problems == 1 { "" } else { "s" });
     Ok(())
 }
@@ -173,15 +177,4 @@ fn state_folder(folder: &Path) -> Result<String> {
             "{path}: {error}; for the service's folder run `sudo hiproto-edge doctor`, else name another with --state-dir"
         ),
     }
-}
-
-fn certificates(config: &Config, report: &mut Report) -> Result<()> {
-    let ends =
-        [("update", &config.update.url, &config.update.ca_file), ("mqtt", &config.mqtt.url, &config.mqtt.ca_file)];
-    for (name, url, ca_file) in ends {
-        if url.as_ref().is_some_and(|url| url.scheme().ends_with('s')) {
-            report.check(&format!("{name} certificates"), tls::client(ca_file.as_deref()).map(|_| "found".into()))?;
-        }
-    }
-    Ok(())
 }

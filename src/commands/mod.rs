@@ -19,8 +19,11 @@ use crate::{
     pipeline::{self, Shelf},
 };
 
+const SIGNALS_AND_FILES: &str = "SIGTERM stops the daemon, SIGHUP reads --config again, and SIGUSR1 saves a recording.
+The package's service is set up in /etc/hiproto-edge, and its manual is in /usr/share/doc/hiproto-edge.";
+
 #[derive(Parser)]
-#[command(version, about, long_about = None)]
+#[command(version, about, long_about = None, after_long_help = SIGNALS_AND_FILES)]
 pub(crate) struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -57,8 +60,8 @@ enum Command {
     Check,
     /// Print a script that completes this program's commands in a shell
     Completions { shell: clap_complete::Shell },
-    /// Print the manual page, in roff
-    Man,
+    /// Write the manual pages to a folder
+    Man { folder: PathBuf },
 }
 
 /// # Safety
@@ -75,6 +78,9 @@ pub unsafe fn run(built_in: BuiltIn) -> Result<()> {
     }
     let read_config = || Config::new(settings.clone(), file.as_deref());
     let shelf = Shelf::new(read_config()?, built_in);
+    if !is_detect && shelf.config.model.is_some() && shelf.config.update.url.is_some() {
+        log::warn!("`model` names a model, so releases are not fetched");
+    }
     // SAFETY: the caller's promise. Each command calls this before it starts a thread.
     let load_runtime = || unsafe { runtime::load(shelf.config.onnxruntime.as_deref()) };
     match command {
@@ -91,7 +97,7 @@ pub unsafe fn run(built_in: BuiltIn) -> Result<()> {
             clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
             print(String::from_utf8(script)?)
         }
-        Some(Command::Man) => Ok(clap_mangen::Man::new(Cli::command()).render(&mut io::stdout())?),
+        Some(Command::Man { folder }) => Ok(clap_mangen::generate_to(Cli::command(), folder)?),
     }
 }
 

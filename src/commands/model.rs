@@ -44,7 +44,9 @@ impl Command {
         let store = Store::at(&config.state_dir);
         match self {
             Self::Status { json: true } => print(serde_json::to_string(&store.read()?.summary())?),
-            Self::Status { json: false } => print(store.read()?.summary()),
+            Self::Status { json: false } => {
+                print(format_args!("state folder: {}\n{}", config.state_dir.display(), store.read()?.summary()))
+            }
             Self::Install { site, key } => {
                 let keys = if key.is_empty() {
                     config.update.keys.clone()

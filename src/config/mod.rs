@@ -145,15 +145,17 @@ impl Settings {
 
     pub(crate) fn parse(text: &str) -> Result<Self> {
         // toml's own message quotes the line, which may hold a password.
-        toml::from_str(text).map_err(|error| {
-            let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-            let key = before
-                .rsplit('\n')
-                .next()
-                .and_then(|line| line.split_once('='))
-                .map(|(key, _)| format!(" (`{}`)", key.trim()));
-            anyhow!("line {}{}: {}", before.matches('\n').count() + 1, key.unwrap_or_default(), error.message())
-        })
+        let describe = |error: &toml::de::Error, key: Option<String>| {
+            let line =
+                text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default().matches('\n').count() + 1;
+            anyhow!("line {line}{}: {}", key.map(|key| format!(" (`{key}`)")).unwrap_or_default(), error.message())
+        };
+        let repeated = |error: &toml::de::Error| {
+            Some(text.get(error.span().filter(|_| error.message() == "duplicate key")?)?.into())
+        };
+        let document = toml::Deserializer::parse(text).map_err(|error| describe(&error, repeated(&error)))?;
+        serde_path_to_error::deserialize(document)
+            .map_err(|error| describe(error.inner(), Some(error.path().to_string())))
     }
 }
 

@@ -72,6 +72,8 @@ fn mistakes_are_named_with_their_line() {
         ("\n\ncamra = 'a'", ["line 3", "`camra`"]),
         ("[[camera]]\nsource = 'a'\nnmae = 'b'", ["line 3", "`nmae`"]),
         ("loop = true\nmin_score = 50", ["line 2 (`min_score`)", "from 0 to 1"]),
+        ("update.channel = 'a'\n[update]", ["line 2 (`update`)", "duplicate"]),
+        ("camera = [{ source = 'a', ignore = [[0, 1]] }]", ["`camera[0].ignore", "length 2"]),
         ("rtsp = 'everywhere'", ["`rtsp`", "127.0.0.1:8554"]),
         ("camera = [{ name = 'cam1', source = 'a' }, 'b']", ["two cameras", "cam1"]),
         ("camera = { name = '..', source = 'a' }", ["\"..\"", "dots"]),

@@ -36,9 +36,10 @@ impl Overlay {
 
     fn row(&mut self, canvas: &mut Canvas, top: usize, pixels: Pixels, evidence: &Evidence, detection: &Detection) {
         let (classes, source) = (evidence.classes(), evidence.letterbox.source.rect());
-        let (response, bias) = evidence.terms(detection);
+        let (product, bias) = evidence.terms(detection);
         let Detection { class, score, level, rect, .. } = *detection;
-        let title = format!("{} {score:.2} = sigmoid(response {response:.2} + bias {bias:.2})", classes[class]);
+        let title =
+            format!("{} {score:.2} = sigmoid(prototype · features {product:.2} + bias {bias:.2})", classes[class]);
         self.text.draw(canvas, (GAP as f32, top as f32), &title, class_colour(class), SLATE);
 
         let side = (2.0 * rect.width().max(rect.height())).max(4.0 * evidence.stride(0) as f32);

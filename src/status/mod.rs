@@ -141,8 +141,14 @@ pub struct ModelStatus {
     /// Why its last inference failed, until one works.
     pub fault: Option<String>,
     pub store: Summary,
-    /// What the last look at the site found.
-    pub last_poll: Option<String>,
+    pub last_poll: Option<Poll>,
+}
+
+/// What a look at the site found.
+#[derive(Clone, PartialEq, serde::Serialize)]
+pub struct Poll {
+    pub ok: bool,
+    pub outcome: String,
 }
 
 pub struct Status {
@@ -206,7 +212,7 @@ impl Status {
 
     /// What changes seldom enough to be a retained message.
     pub fn overview(&self) -> Value {
-        let ModelStatus { identity, passed_over, store, .. } = self.model.lock().clone();
+        let ModelStatus { identity, passed_over, store, last_poll, .. } = self.model.lock().clone();
         let cameras = self.cameras.iter().map(|camera| {
             let condition = camera.condition();
             json!({"name": camera.name, "status": condition.word(), "reason": condition.reason()})
@@ -221,6 +227,7 @@ impl Status {
             "running": identity.as_deref(),
             "passed_over": passed_over,
             "update": store,
+            "last_poll": last_poll,
             "cameras": cameras.collect::<Vec<_>>(),
         })
     }
@@ -228,7 +235,6 @@ impl Status {
     /// The overview with what changes by the second.
     pub fn details(&self) -> Value {
         let mut details = self.overview();
-        details["last_poll"] = json!(self.model.lock().last_poll);
         details["mqtt_connected"] = self.mqtt_connected.load(Ordering::Relaxed).into();
         for (index, camera) in self.cameras.iter().enumerate() {
             let entry = &mut details["cameras"][index];

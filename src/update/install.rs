@@ -7,7 +7,7 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use super::{Key, Site, State, Store, download::download, key, proof};
 use crate::{
     config::Config,
-    release::{MANIFEST_FILE, Manifest, Pointer, SIGNATURE_FILE, folder_path, pointer_path},
+    release::{MANIFEST_FILE, Manifest, SIGNATURE_FILE, folder_path},
 };
 
 pub struct Installer {
@@ -57,12 +57,7 @@ impl Installer {
 
     /// A refusal is also put on record. A site that cannot be reached is none: vehicles are often offline.
     pub fn run(&self) -> Result<Outcome> {
-        let pointer = pointer_path(&self.channel);
-        let json = self.site.read_small(&pointer)?;
-        let json = json
-            .with_context(|| format!("the site has no {pointer}, so no release on the channel `{}`", self.channel))?;
-        let Pointer { newest } =
-            serde_json::from_slice(&json).with_context(|| format!("the site's {pointer} is damaged"))?;
+        let newest = self.site.newest(&self.channel)?;
         let state = self.store.read()?;
         let newest = self.manifest(newest, &state).map_err(|error| self.refusal(newest, error))?;
 

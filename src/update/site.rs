@@ -12,7 +12,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use url::Url;
 
 use super::owner;
-use crate::{config::Update, files::if_present, tls};
+use crate::{
+    config::Update,
+    files::if_present,
+    release::{Pointer, pointer_path},
+    tls,
+};
 
 /// For a pointer, a manifest or a signature.
 const MOST_SMALL_BYTES: u64 = 64 << 10;
@@ -83,6 +88,15 @@ impl Site {
                 Ok(Some(Body { start, reader: Box::new(reader) }))
             }
         }
+    }
+
+    /// The number of a channel's newest release, on the site's own word.
+    pub fn newest(&self, channel: &str) -> Result<u64> {
+        let pointer = pointer_path(channel);
+        let json = self.read_small(&pointer)?.with_context(|| {
+            format!("there is no {pointer}; name the top of a site, and one of its channels as `update.channel`")
+        })?;
+        Ok(serde_json::from_slice::<Pointer>(&json).with_context(|| format!("the site's {pointer} is damaged"))?.newest)
     }
 
     pub fn read_small(&self, path: &str) -> Result<Option<Vec<u8>>> {

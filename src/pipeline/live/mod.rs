@@ -14,6 +14,7 @@ mod threads;
 mod view;
 
 use std::{
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -27,7 +28,7 @@ use signal_hook::consts::{SIGHUP, SIGUSR1};
 
 use self::session::Session;
 use super::{Shelf, return_freed_memory, stop_on_signal};
-use crate::{capture::Address, config::Config, logging};
+use crate::{capture::Address, config::Config, files::folder_of, logging, tls};
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const TRIM_INTERVAL: Duration = Duration::from_secs(10);
@@ -87,6 +88,7 @@ fn supervise(
             match reread().and_then(|config| reloaded(shelf, config)) {
                 Ok(None) => log::info!("the config has not changed"),
                 Ok(new) => {
+                    logging::forget_repeats();
                     log::info!("starting again with the new config");
                     next = new;
                     session.stop();
@@ -124,13 +126,28 @@ fn reloaded(shelf: &Shelf, config: Config) -> Result<Option<Shelf>> {
 
 /// What can be known of a config without touching a camera or a port.
 pub fn check(shelf: &Shelf) -> Result<()> {
-    for camera in &shelf.config.cameras {
-        if let Address::File(path) = &camera.address {
-            path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
-        }
-    }
+    check_paths(&shelf.config)?;
     let (source, bundle) = shelf.first()?;
     keeper::check_classes(&shelf.config, &source, &bundle)
+}
+
+pub fn check_paths(config: &Config) -> Result<()> {
+    for camera in &config.cameras {
+        if let Address::File(path) = &camera.address {
+            let found = path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
+            ensure!(!found.is_dir(), "cannot read {}: it is a folder", path.display());
+        }
+    }
+    for (key, path) in [("events", &config.events), ("events_socket", &config.events_socket)] {
+        let is_possible = |path: &PathBuf| folder_of(path).is_dir() && !path.is_dir();
+        ensure!(path.iter().all(is_possible), "`{key}` must name a file in a folder that exists");
+    }
+    for (url, ca_file) in [(&config.update.url, &config.update.ca_file), (&config.mqtt.url, &config.mqtt.ca_file)] {
+        if url.as_ref().is_some_and(|url| url.scheme().ends_with('s')) {
+            tls::client(ca_file.as_deref())?;
+        }
+    }
+    Ok(())
 }
 
 /// Does nothing unless systemd started the daemon.

@@ -13,8 +13,8 @@ use anyhow::Result;
 
 use crate::{
     pipeline::Shelf,
-    status::Status,
-    update::{Installer, Site},
+    status::{Poll, Status},
+    update::{Installer, Outcome, Site},
 };
 
 /// The first look comes within this time, so that a short drive still gets one.
@@ -31,11 +31,7 @@ pub struct Poller {
 impl Poller {
     pub fn new(shelf: &Shelf, status: &Arc<Status>) -> Result<Option<Self>> {
         let (config, settings) = (&shelf.config, &shelf.config.update);
-        let Some(url) = &settings.url else { return Ok(None) };
-        if config.model.is_some() {
-            log::warn!("`model` names a model, so releases are not fetched");
-            return Ok(None);
-        }
+        let Some(url) = settings.url.as_ref().filter(|_| config.model.is_none()) else { return Ok(None) };
         let installer = Installer::new(Site::web(url, settings)?, settings.keys.clone(), config);
         Ok(Some(Self { installer, seconds: settings.poll_seconds, status: status.clone() }))
     }
@@ -43,9 +39,14 @@ impl Poller {
     /// Returns whether it downloaded in vain.
     pub fn look(&self) -> bool {
         let outcome = self.installer.run();
-        let said = outcome.as_ref().map_or_else(|error| format!("{error:#}"), ToString::to_string);
-        if self.status.model.lock().last_poll.replace(said.clone()).as_ref() != Some(&said) {
-            log::log!(if outcome.is_ok() { log::Level::Info } else { log::Level::Warn }, "updates: {said}");
+        let poll = Poll {
+            ok: outcome.is_ok(),
+            outcome: outcome.as_ref().map_or_else(|error| format!("{error:#}"), ToString::to_string),
+        };
+        let before = self.status.model.lock().last_poll.replace(poll.clone());
+        let is_routine = matches!(outcome, Ok(Outcome::UpToDate(_))) && before.as_ref().is_some_and(|before| before.ok);
+        if before.as_ref() != Some(&poll) && !is_routine {
+            log::log!(if poll.ok { log::Level::Info } else { log::Level::Warn }, "updates: {}", poll.outcome);
         }
         outcome.is_err_and(|error| error.is::<crate::update::Spoilt>())
     }

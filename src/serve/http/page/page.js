@@ -158,7 +158,7 @@ function showStatus({ device, version, healthy, problems, running, passed_over, 
     release: release(update.active) ?? "none installed",
     previous: release(update.previous),
     "last refusal": update.last_refusal && `${update.last_refusal.release}: ${update.last_refusal.reason}`,
-    updates: last_poll,
+    updates: last_poll?.outcome,
     version,
   };
   list(byId("facts"), Object.entries(facts).filter(([, value]) => value));

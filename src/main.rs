@@ -10,7 +10,16 @@ macro_rules! road_model {
 }
 
 /// Embedded here and not in the library, so that the trainer does not need its own output to compile.
-const BUILT_IN: BuiltIn = road_model!["detector.onnx", "enhanced.onnx", "known.jpg", "known.json"];
+const BUILT_IN: BuiltIn = road_model![
+    "detector.onnx",
+    "detector.int8.onnx",
+    "detector.trt-int8.onnx",
+    "enhanced.onnx",
+    "enhanced.int8.onnx",
+    "enhanced.trt-int8.onnx",
+    "known.jpg",
+    "known.json"
+];
 
 fn main() -> ExitCode {
     logging::init();

@@ -113,7 +113,7 @@ impl<'a> Reader<'a> {
                         draw_at: input.output.is_some().then_some(size),
                         rate: meter.tick(frame.captured.mono),
                         is_dark: light.is_dark(frame.pixels().brightness()),
-                        frame,
+                        frame: frame.into(),
                     };
                     if self.submit(input, job).is_none() {
                         return Ok(None);

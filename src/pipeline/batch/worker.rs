@@ -33,7 +33,7 @@ pub enum Job<'a> {
     Picture(&'a Input),
     /// `draw_at` is the size of the video being written, if one is; `rate` is how fast frames go through.
     Frame {
-        frame: Frame,
+        frame: Box<Frame>,
         draw_at: Option<Size>,
         rate: Option<f32>,
         is_dark: bool,

@@ -87,6 +87,7 @@ def main() -> None:
     print(f"{'':32}{'frames/s':>10}{'peak MB':>10}")
     for name in sorted(rate, key=lambda name: -rate[name]):
         print(f"{name:32}{rate[name]:10.1f}{memory[name]:10.0f}")
+    fastest = max(rate.keys() - {OURS}, key=lambda name: rate[name])
     speed, share = rate[OURS] / rate[fastest], memory[OURS] / memory[fastest]
     print(f"\n{OURS} is {speed:.2f}x as fast as {fastest}, in {share:.2f} of its memory")
 

@@ -9,7 +9,16 @@ use serde_json::Value;
 
 #[test]
 fn the_built_in_model_gives_its_known_detections_with_their_evidence() {
-    let events = Scratch::new().events(&["detect", "known.jpg", "--device", "van-12", "--provider", "cpu"]);
+    let events = Scratch::new().events(&[
+        "detect",
+        "known.jpg",
+        "--device",
+        "van-12",
+        "--provider",
+        "cpu",
+        "--precision",
+        "fp32",
+    ]);
     let [event] = &events[..] else { panic!("{events:?}") };
     assert_finds_the_walkers(event, KNOWN_FRAME);
     let known: Value = serde_json::from_str(&fs::read_to_string(project("models/road/known.json")).unwrap()).unwrap();
@@ -37,6 +46,19 @@ fn the_built_in_model_gives_its_known_detections_with_their_evidence() {
         assert_ne!(why["runner_up"]["class"], found["class"]);
         assert!((0.2..=1.0).contains(&why["focus"].as_f64().unwrap()), "{found}");
     }
+}
+
+#[test]
+fn int8_finds_the_same_and_auto_keeps_to_its_choice_unless_that_is_inaccurate() {
+    let scratch = Scratch::new();
+    let run = |flags: &[&str]| scratch.events(&[&["detect", "known.jpg"], flags].concat()).remove(0);
+    let quantised = run(&["--precision", "int8"]);
+    assert_eq!(quantised["precision"], "int8");
+    assert_same_detections(&run(&["--precision", "fp32"]), &quantised, 0.08);
+    assert_eq!(run(&[])["detections"], run(&[])["detections"]);
+
+    scratch.shell("cp -r $PROJECT/models/road lossy; LC_ALL=C sed -i 's/map50_lost\":0.0/map50_lost\":0.5/' lossy/detector.int8.onnx");
+    assert_eq!(run(&["--model", "lossy"])["precision"], "fp32");
 }
 
 #[test]

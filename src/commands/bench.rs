@@ -83,7 +83,7 @@ pub fn run(shelf: &Shelf, json: bool) -> Result<()> {
         return print(serde_json::json!({"running": **identity, "threads": threads, "encoder": encoder, "ms": sizes}));
     }
     print(format_args!(
-        "{} on {} in {}, {threads} threads; {encoder}; {BOXES} boxes a frame\nmilliseconds a frame: elapsed (processor time)\n",
+        "{} on {} in {}, threads: {threads}; {encoder}; {BOXES} boxes a frame\nmilliseconds a frame: elapsed (processor time)\n",
         identity.model, identity.provider, identity.precision
     ))?;
     print(format_args!("{:32}{}", "", sizes.iter().map(|(size, _)| format!("{size:>18}")).collect::<String>()))?;

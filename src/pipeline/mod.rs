@@ -30,7 +30,8 @@ pub fn cores() -> usize {
 /// `streams` is how many frames can be at hand at once. Whole frames side by side use a CPU better
 /// than one frame spread over its cores.
 pub fn options(config: &Config, streams: usize) -> Options {
-    let threads = (cores() / streams.clamp(1, cores())).min(4);
+    // An inference's threads wait for each other, so one that shared a core with a camera or the encoder would hold up all.
+    let threads = ((cores() - 1) / streams.max(1)).clamp(1, 4);
     Options {
         provider: config.provider,
         precision: config.precision,

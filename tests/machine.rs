@@ -65,7 +65,7 @@ fn a_v4l2_camera_gives_right_detections_in_every_raw_format() {
     let whole = last_event("whole");
     assert_eq!((&whole["camera"], &whole["width"], &whole["height"]), (&"cam0".into(), &1280.into(), &720.into()));
     assert_finds_the_walkers(&whole, Rect::new(160.0, 0.0, 1120.0, 720.0));
-    assert_same_detections(&scratch.events(&["detect", "whole.png"])[0], &whole, 0.03);
+    assert_same_detections(&scratch.events(&["detect", "whole.png", "--precision", "fp32"])[0], &whole, 0.03);
 
     let original = scratch.events(&["detect", "part.png", "--model", "small.onnx"]).remove(0);
     for (fourcc, _) in FORMATS {

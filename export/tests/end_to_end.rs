@@ -27,10 +27,16 @@ fn assert_agrees_with_pycocotools(workshop: &Workshop, model: &str) -> Value {
 fn a_model_trained_on_generated_pictures_finds_their_objects_in_the_daemon() {
     let workshop = Workshop::new();
     workshop.run(EXPORT, "train recipe.toml --epochs 100");
-    workshop.run(EXPORT, "onnx runs/shapes --out model");
+    workshop.run(EXPORT, "onnx runs/shapes --out model --int8");
     let report = assert_agrees_with_pycocotools(&workshop, "model");
     for (key, least) in [("map50", 0.95), ("disc", 0.5), ("auc", 0.95), ("spar", 0.99)] {
         assert!((least..=1.0).contains(&report[key].as_f64().unwrap()), "{key} in {report}");
+    }
+
+    for graph in ["detector.int8.onnx", "detector.trt-int8.onnx"].map(|file| format!("model/{file}")) {
+        workshop.run(project(".deps/tools/bin/check-model"), &graph);
+        let quantised = workshop.eval(&format!("--model {graph} --data data"));
+        assert!(quantised["map50"].as_f64() >= Some(0.95) && quantised["disc"].as_f64() >= Some(0.5), "{quantised}");
     }
 
     let (picture, objects) = scene(&mut fastrand::Rng::with_seed(99));
@@ -39,9 +45,10 @@ fn a_model_trained_on_generated_pictures_finds_their_objects_in_the_daemon() {
     assert!(daemon.exists(), "run `make test`, which builds the daemon first");
     // A model folder can be exported again, at another size, without its data.
     workshop.run(EXPORT, "onnx model --out square.onnx --size 160x160 --picture unseen.png");
-    for arguments in
-        ["--model model --camera unseen.png --rtsp off --events -", "detect unseen.png --model square.onnx"]
-    {
+    for arguments in [
+        "--model model --camera unseen.png --rtsp off --http off --state-dir state --events -",
+        "detect unseen.png --model square.onnx",
+    ] {
         let event: Value = serde_json::from_str(&workshop.run(&daemon, arguments)).unwrap();
         let found = event["detections"].as_array().unwrap();
         assert_eq!((found.len(), &event["model"]), (objects.len(), &"shapes@1".into()), "{event}");

@@ -107,8 +107,11 @@ fn the_picture_moves_and_a_click_gives_the_numbers_of_that_frames_event() {
     let frame = browser.frame();
     let event = wait_for("the event", || scratch.events_so_far().into_iter().find(|event| event["frame"] == frame));
     let boxes = detections(&event);
-    let stands_alone = |index: &usize| boxes.iter().filter(|other| other.2.iou(boxes[*index].2) > 0.0).count() == 1;
-    let index = (1..boxes.len()).find(stands_alone).unwrap();
+    let is_clear = |index: &usize| {
+        let middle = middle_of(boxes[*index].2);
+        boxes.iter().filter(|other| other.2.iou(middle) > 0.0).count() == 1
+    };
+    let index = (0..boxes.len()).rfind(is_clear).unwrap();
     let ((x, y), found) = (boxes[index].2.centre(), &event["detections"][index]);
     browser.click(".screen", (x / 768.0, y / 576.0));
     let number = |id: &str| browser.value(&format!("+$('#{id}').textContent")).as_f64().unwrap();

@@ -136,7 +136,7 @@ fn a_full_disk_refuses_a_release_and_a_power_cut_leaves_a_whole_one() {
     let (scratch, last_boot) = (Scratch::with_keys(), 1 + rounds(1, 10));
     scratch.export("small", "128x96");
     scratch.variant("other");
-    scratch.shell("mkdir sites; echo 'update.trial_frames = 2' >van.toml");
+    scratch.shell("mkdir sites; printf 'built_in_model = false\\nupdate.trial_frames = 2' >van.toml");
     for round in 0..last_boot {
         scratch.shell(&format!("cp -r site sites/{}", scratch.release(["small", "other"][round % 2])));
     }

@@ -99,6 +99,8 @@ fn after_a_kill_at_any_moment_a_whole_model_runs_and_the_update_completes() {
             drop(daemon);
             let active = scratch.model_status()["active"].take();
             caught[if active["release"] == release { 1 + usize::from(active["on_trial"] == false) } else { 0 }] += 1;
+            // Towards the time that an update takes here.
+            span = span.mul_f32(if active["release"] == release && active["on_trial"] == false { 0.8 } else { 1.02 });
             daemon = start();
             let first = scratch.next_frame();
             assert!(first["release"] == release || first["release"] == release - 1, "{first}");

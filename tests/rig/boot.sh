@@ -29,9 +29,9 @@ disk=()
 (cd "$initramfs" && find . | cpio --quiet -o -H newc) >"$folder/initramfs.cpio"
 
 # Software emulation, so that it also runs where KVM is absent or nested. A processor without
-# AVX is the quicker one to emulate.
-timeout 3000 qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 2 -m 1024 -nodefaults -display none -serial stdio -no-reboot "${disk[@]}" \
-    -kernel "$kernel/boot/vmlinuz-$version" -initrd "$folder/initramfs.cpio" -append 'console=ttyS0 loglevel=1 panic=-1 mitigations=off systemd.show_status=0' \
+# AVX is the quicker one to emulate, and with two of them the guest's kernel can hang.
+timeout 3000 qemu-system-x86_64 -accel tcg -cpu Nehalem -m 1024 -nodefaults -display none -serial stdio -no-reboot "${disk[@]}" \
+    -kernel "$kernel/boot/vmlinuz-$version" -initrd "$folder/initramfs.cpio" -append 'console=ttyS0 loglevel=3 panic=-1 mitigations=off systemd.show_status=0' \
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
     -virtfs "local,path=${folder//,/,,},mount_tag=work,security_model=none" </dev/null
 [ "$(cat "$folder/exit-status")" = 0 ]

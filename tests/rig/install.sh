@@ -7,6 +7,7 @@ systemctl stop hiproto-edge
 hiproto-edge model install site --key keys/release.pub
 sed -i 's|^camera = .*|camera = { source = "/dev/video0", size = "320x180", rate = 2 }|; s|^update.trial_frames.*|update.trial_frames = 5|' $config
 echo 'events = "/var/log/hiproto-edge/events.jsonl"' >>$config
+sed -i '/^built_in_model/s/true/false/' $config
 cp $config config-before
 
 dpkg --install second.deb
@@ -20,4 +21,4 @@ systemd-analyze security --threshold 30 hiproto-edge | tail -n 1
 systemd-analyze security --threshold 30 hiproto-edge >/dev/null
 
 mkdir /etc/systemd/system/hiproto-edge.service.d
-printf '[Service]\nWatchdogSec=15\n' >/etc/systemd/system/hiproto-edge.service.d/quick.conf
+printf '[Service]\nWatchdogSec=20\n' >/etc/systemd/system/hiproto-edge.service.d/quick.conf

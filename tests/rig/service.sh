@@ -21,7 +21,7 @@ next_event van-12
 unplug
 wait_for shows StatusText 'cam0 is lost'
 logged 'trying again' --priority warning..warning
-sleep 20
+sleep 25
 plug_in
 next_event detections
 [ "$(show MainPID)" = "$pid" ]

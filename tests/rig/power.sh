@@ -30,11 +30,12 @@ wait_for is_proven "$boot"
 # The cut comes a moment after the store's folder has changed a given number of times.
 echo 0 >exit-status
 install $((boot + 1)) &
-listing() { stat -c '%n %i' /disk/models/{*,*/*} 2>/dev/null || true; }
-seen=$(listing)
-while [ "$changes" -gt 0 ] && ! last_line_has "\"release\":$((boot + 1)),"; do
-    now=$(listing)
-    [ "$now" = "$seen" ] || changes=$((changes - 1))
-    seen=$now
+installer=$!
+# Builtins only: starting a program here would take longer than the changes do.
+list() { files=(/disk/models/{*,*/*}); }
+list
+while seen="${files[*]}" && [ "$changes" -gt 0 ] && kill -0 $installer 2>/dev/null; do
+    list
+    [ "${files[*]}" = "$seen" ] || changes=$((changes - 1))
 done
 echo b >/proc/sysrq-trigger

@@ -3,7 +3,7 @@ SETUP := scripts/setup.sh
 CAMERA ?= $(if $(wildcard /dev/video0),/dev/video0,.deps/sample.avi)
 ARCH ?= $(shell dpkg --print-architecture)
 
-.PHONY: run build deb test test-long lint bench bench-training daemon trainer
+.PHONY: run build deb test test-long lint bench bench-paths bench-training daemon trainer
 
 run: daemon
 	@$(SETUP) clip
@@ -48,6 +48,10 @@ bench: daemon
 	@$(SETUP) clip servers peer
 	.deps/peer/bin/python bench/compare.py $(if $(CLIP),--clip '$(CLIP)') $(ARGS)
 	.deps/peer/bin/python bench/live.py $(if $(CLIP),--clip '$(CLIP)')
+
+bench-paths: daemon
+	@$(SETUP) clip peer
+	.deps/peer/bin/python bench/paths.py $(if $(CLIP),--clip '$(CLIP)') $(ARGS)
 
 bench-training: trainer
 	@$(SETUP) peer

@@ -20,6 +20,7 @@ DAEMON = PROJECT / "target/release" / OURS
 class Run:
     frames_a_second: float
     megabytes: float
+    seconds: float
 
 
 def make_clip(source: Path, frames: int, clip: Path) -> None:
@@ -31,13 +32,18 @@ def make_clip(source: Path, frames: int, clip: Path) -> None:
 
 
 def count_frames(video: Path) -> int:
+    """A folder's frames are its pictures."""
+    if video.is_dir():
+        return sum(not picture.name.endswith(".evidence.jpg") for picture in video.iterdir())
     count = ["-count_packets", "-show_entries", "stream=nb_read_packets", "-of", "csv=p=0"]
     return int(subprocess.check_output(["ffprobe", "-v", "error", *count, video]))
 
 
 def measure(command: list[str | Path], written: Path, frames: int) -> Run:
-    """From the first frame's line to the end of the process, so that start-up counts for neither side."""
-    written.unlink(missing_ok=True)
+    """The rate is from the first frame's line to the end of the process, so that start-up counts for neither side."""
+    for stale in list(written.iterdir()) if written.is_dir() else [written]:
+        stale.unlink(missing_ok=True)
+    started = time.perf_counter()
     with tempfile.TemporaryFile() as log, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process:
         assert process.stdout
         arrivals = [time.perf_counter() for line in process.stdout if line.startswith(b"{")]
@@ -46,7 +52,7 @@ def measure(command: list[str | Path], written: Path, frames: int) -> Run:
         if status != 0 or len(arrivals) != frames or count_frames(written) != frames:
             log.seek(0)
             sys.exit(f"{command} gave {len(arrivals)} of {frames} frames:\n{log.read().decode()}")
-    return Run((frames - 1) / (ended - arrivals[0]), usage.ru_maxrss / 1024)
+    return Run((frames - 1) / (ended - arrivals[0]), usage.ru_maxrss / 1024, ended - started)
 
 
 def peer_models(clip: Path) -> list[Path]:

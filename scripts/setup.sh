@@ -114,7 +114,7 @@ peer_environment() {
 
 runtime() {
     command -v cargo >/dev/null || { echo "Rust 1.92 or later is needed: https://rustup.rs" >&2; exit 1; }
-    packages build-essential pkg-config ca-certificates
+    packages build-essential cmake nasm pkg-config ca-certificates
     once onnxruntime-cpu wheel 'onnxruntime>=1.19,<1.33'
     ln -sfn "$cache/onnxruntime-cpu/onnxruntime" .deps/onnxruntime
 }

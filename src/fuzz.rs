@@ -7,11 +7,10 @@ use std::path::Path;
 
 use self::mutate::{fuzz, fuzz_text};
 use crate::{
-    capture::{Address, mjpeg},
-    clock::Moment,
+    capture::Address,
     config::{Config, Settings},
     geometry::Size,
-    image::file,
+    image::Picture,
     model::{Known, Metadata},
     pool::Pool,
     release::{Manifest, parse_versioned},
@@ -76,6 +75,5 @@ fn pictures() {
     // Its size is left alone: a huge one is slow, and has tests of its own.
     let size = jpeg.windows(4).position(|bytes| bytes == [0, 16, 0, 24]).unwrap();
     let keeps_size = |bytes: &[u8]| bytes.get(size - 5..size + 4) == jpeg.get(size - 5..size + 4);
-    fuzz(&jpeg, |bytes| keeps_size(bytes) && mjpeg::decode(bytes, &Pool::default(), Moment::now()).is_ok());
-    fuzz(&jpeg, |bytes| file::is_whole_jpeg(bytes) && keeps_size(bytes) && file::decode(bytes.into()).is_ok());
+    fuzz(&jpeg, |bytes| keeps_size(bytes) && Picture::decode(bytes, &Pool::default()).is_ok());
 }

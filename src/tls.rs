@@ -11,9 +11,14 @@ use rustls::{
     },
     pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
 };
+use url::Url;
 
-/// Trusts the authorities in `ca_file`, else the system's.
-pub fn client(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>> {
+/// `None` if `url` does without TLS. Trusts the authorities in `ca_file`, else the system's.
+pub fn client_for(url: &Url, ca_file: Option<&Path>) -> Result<Option<Arc<ClientConfig>>> {
+    matches!(url.scheme(), "https" | "mqtts").then(|| client(ca_file)).transpose()
+}
+
+fn client(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match ca_file {
         Some(file) => CertificateDer::pem_file_iter(file)

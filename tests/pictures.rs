@@ -72,6 +72,8 @@ fn pictures_are_read_as_people_have_them() {
          convert ../known.jpg PNG32:alpha.png
          convert ../known.jpg PNG:png-named.jpg
          convert ../known.jpg -interlace JPEG progressive.jpeg
+         convert ../known.jpg -sampling-factor 2x2 420.jpg
+         ffmpeg -v error -i ../known.jpg -q:v 1 -pix_fmt yuvj422p 422.jpg
          convert ../known.jpg -colorspace CMYK cmyk.JPG
          convert ../known.jpg -colorspace Gray 2026/grey/grey.jpg
          convert ../known.jpg -rotate -90 ../turned.jpg
@@ -81,8 +83,8 @@ fn pictures_are_read_as_people_have_them() {
     let exif_turn_right = b"\xff\xe1\0\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
     fs::write(scratch.path("my photos/phone.jpg"), [&turned[..2], exif_turn_right, &turned[2..]].concat()).unwrap();
 
-    let events = scratch.events(&["detect", "known.jpg", "my photos", "--out", "out"]);
-    assert_eq!(events.len(), 10);
+    let events = scratch.events(&["detect", "known.jpg", "my photos", "--precision", "fp32", "--out", "out"]);
+    assert_eq!(events.len(), 12);
     for event in &events[1..] {
         let name = event["source"].as_str().unwrap().strip_prefix("my photos/").unwrap();
         assert_finds_the_walkers(event, KNOWN_FRAME);

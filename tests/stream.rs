@@ -63,6 +63,20 @@ fn files_play_to_their_end_under_their_names() {
 }
 
 #[test]
+fn a_looping_file_shows_its_last_frame_for_its_whole_time() {
+    let scratch = Scratch::new();
+    scratch.shell("ffmpeg -v error -framerate 4 -loop 1 -i known.jpg -frames:v 2 -pix_fmt yuv420p two.mp4");
+    let _daemon = scratch.start(&["--camera", "two.mp4", "--loop"]);
+    let captured = |event: &serde_json::Value| Some((event["frame"].as_u64()?, event["mono_ns"].as_u64()?));
+    let gap = wait_for("a last frame and the first again", || {
+        let frames: Vec<_> = scratch.events_so_far().iter().filter_map(captured).collect();
+        let turn = frames.windows(2).find(|pair| pair[0].0 % 2 == 1 && pair[1].0 == pair[0].0 + 1)?;
+        Some(turn[1].1 - turn[0].1)
+    });
+    assert!(gap >= 240_000_000, "{gap} ns");
+}
+
+#[test]
 fn frames_that_come_too_fast_are_skipped_and_show_as_gaps() {
     let camera = "gst:videotestsrc num-buffers=300 pattern=black ! video/x-raw,width=64,height=48,framerate=100000/1";
     let seen = frames(&Scratch::new().events(&["--camera", camera, "--rtsp", "off", "--events", "-"]), "cam0");

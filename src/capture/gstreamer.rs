@@ -1,6 +1,9 @@
 //! Files, IP cameras, CSI cameras and users' own pipelines, through GStreamer.
 
-use std::time::{Duration, Instant};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use gstreamer::{self as gst, prelude::*};
@@ -12,7 +15,7 @@ use crate::{
     clock::Moment,
     geometry::Size,
     gst::{Pipeline, colour_of},
-    image::{Format, Layout, Plane},
+    image::{Format, Layout, Picture, Plane},
     jetson,
 };
 
@@ -49,6 +52,8 @@ pub struct GstSource {
     /// Frames since it was opened or last started over.
     frames: u64,
     last_frame: Instant,
+    /// How long the last frame shows.
+    last_duration: Duration,
     /// How far into a file its frames have reached.
     reached: Duration,
 }
@@ -91,7 +96,16 @@ impl GstSource {
         sink.set_sync(!is_live && pace != Pace::AsFastAsPossible);
         pipeline.change_state(gst::State::Playing)?;
         let looping = pace == Pace::RealTime { looping: true } && !is_live;
-        Ok(Self { pipeline, sink, looping, is_live, frames: 0, last_frame: Instant::now(), reached: Duration::ZERO })
+        Ok(Self {
+            pipeline,
+            sink,
+            looping,
+            is_live,
+            frames: 0,
+            last_frame: Instant::now(),
+            last_duration: Duration::ZERO,
+            reached: Duration::ZERO,
+        })
     }
 
     /// Once it has ended: how much of the length that a file states was not there. It may have
@@ -105,6 +119,11 @@ impl GstSource {
         ensure!(self.frames > 0, "it holds no video frames");
         if !self.looping {
             return Ok(Capture::End);
+        }
+        // The sink ends as soon as it gives its last frame, and the first would follow on its heels.
+        if let Some(left) = self.last_duration.checked_sub(self.last_frame.elapsed()) {
+            thread::sleep(left.min(POLL));
+            return Ok(Capture::Waiting);
         }
         self.pipeline.seek_simple(gst::SeekFlags::FLUSH, gst::ClockTime::ZERO).context("it cannot be played again")?;
         (self.frames, self.last_frame) = (0, Instant::now());
@@ -198,8 +217,9 @@ impl Source for GstSource {
         self.frames += 1;
         self.last_frame = Instant::now();
         let frame = frame_from(&sample)?;
+        self.last_duration = frame.duration.unwrap_or_default();
         if let Some(position) = frame.position {
-            self.reached = position + frame.duration.unwrap_or_default();
+            self.reached = position + self.last_duration;
         }
         Ok(Capture::Frame(frame))
     }
@@ -224,5 +244,5 @@ fn frame_from(sample: &gst::Sample) -> Result<Frame> {
     let position = segment.and_then(|segment| segment.to_running_time(buffer.pts())).map(Duration::from);
     let duration = buffer.duration().map(Duration::from);
     let data = buffer.into_mapped_buffer_readable().ok().context("a frame cannot be read")?;
-    Ok(Frame { position, duration, ..Frame::new(format, data, Moment::now())? })
+    Ok(Frame { position, duration, ..Frame::new(Picture::new(format, data)?, Moment::now()) })
 }

@@ -2,7 +2,6 @@
 
 mod address;
 mod gstreamer;
-pub mod mjpeg;
 pub mod v4l2;
 
 use std::time::Duration;
@@ -16,7 +15,7 @@ pub use self::{
 use crate::{
     clock::Moment,
     geometry::Size,
-    image::{Format, Pixels, Turn, repack},
+    image::{Picture, Pixels, Turn},
     pool::Pool,
 };
 
@@ -28,8 +27,7 @@ const FIRST_FRAME_LIMIT: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_millis(100);
 
 pub struct Frame {
-    format: Format,
-    data: Box<dyn AsRef<[u8]> + Send + Sync>,
+    picture: Picture,
     pub captured: Moment,
     /// Where a file's frame lies in the file, and how long it shows.
     pub position: Option<Duration>,
@@ -37,19 +35,17 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub fn new(format: Format, data: impl AsRef<[u8]> + Send + Sync + 'static, captured: Moment) -> Result<Self> {
-        Pixels::new(format, data.as_ref())?;
-        Ok(Self { format, data: Box::new(data), captured, position: None, duration: None })
+    pub fn new(picture: Picture, captured: Moment) -> Self {
+        Self { picture, captured, position: None, duration: None }
     }
 
     /// A copy in plain planes, which holds no buffer of the camera's or the decoder's.
     pub fn repacked(&self, turn: Turn, pool: &Pool) -> Self {
-        let (format, buffer) = repack(self.pixels(), turn, pool);
-        Self { format, data: Box::new(buffer), ..*self }
+        Self { picture: self.picture.repacked(turn, pool), ..*self }
     }
 
     pub fn pixels(&self) -> Pixels<'_> {
-        Pixels::new(self.format, (*self.data).as_ref()).expect("checked when the frame was made")
+        self.picture.pixels()
     }
 }
 

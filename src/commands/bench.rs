@@ -18,7 +18,7 @@ use crate::{
     encode::{self, VideoFile},
     events::Origin,
     geometry::{Rect, Size},
-    image::{Colour, Layout, Pixels, file},
+    image::{Colour, Layout, Picture, Pixels},
     overlay::{Area, Canvas, Overlay},
     pipeline::{Engine, Shelf, Source},
     pool::Pool,
@@ -72,10 +72,10 @@ pub fn run(shelf: &Shelf, json: bool) -> Result<()> {
     let (engine, mut detector) = Engine::start(shelf, 1)?;
     let known =
         shelf.first()?.1.known.or(shelf.open(&Source::BuiltIn)?.known).context("there is no picture to time")?;
-    let picture = file::decode(known.jpeg.to_vec())?;
+    let picture = Picture::decode(&known.jpeg, &Pool::default())?;
     let mut sizes = Vec::new();
     for size in SIZES {
-        sizes.push((size.to_string(), measure(shelf, &engine, &mut detector, (&picture).into(), size)?));
+        sizes.push((size.to_string(), measure(shelf, &engine, &mut detector, picture.pixels(), size)?));
     }
     let (identity, encoder, threads) = (&engine.identity, encode::encoder_name()?, engine.choice.options.threads);
     if json {

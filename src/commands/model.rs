@@ -7,7 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use super::print;
 use crate::{
     config::Config,
-    update::{Installer, Key, Outcome, Site, Store, owner, prove},
+    detector::prove,
+    update::{Installer, Key, Outcome, Site, Store, owner},
 };
 
 #[derive(clap::Subcommand)]
@@ -81,7 +82,7 @@ impl Command {
             }
             Self::Check { folder } => {
                 load_runtime()?;
-                let verdict = prove(&folder);
+                let verdict = prove(&folder).map(drop);
                 print(
                     verdict
                         .as_ref()

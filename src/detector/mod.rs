@@ -1,15 +1,19 @@
 //! Inference and decoding joined: the one path from a prepared frame to its boxes.
 
 mod choice;
+mod proof;
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-pub use self::choice::{Choice, MOST_MAP50_LOST};
+pub use self::{
+    choice::{Choice, MOST_MAP50_LOST},
+    proof::prove,
+};
 use crate::{
     decode::{self, Detection, Evidence, Filter},
-    image::{Pixels, file},
+    image::{Picture, Pixels},
     infer::{Options, Session},
     model::{Graphs, Known, KnownBox, Metadata},
     pool::{Buffer, Pool},
@@ -84,8 +88,8 @@ impl Detector {
 
     /// What one of the graphs finds in a known picture.
     pub fn known_boxes(&mut self, jpeg: &[u8], is_dark: bool) -> Result<Vec<KnownBox>> {
-        let picture = file::decode(jpeg.into()).context("its known picture cannot be read")?;
-        let Findings { detections, evidence, .. } = self.detect_still((&picture).into(), is_dark, None)?;
+        let picture = Picture::decode(jpeg, &Pool::default()).context("its known picture cannot be read")?;
+        let Findings { detections, evidence, .. } = self.detect_still(picture.pixels(), is_dark, None)?;
         let named =
             |&Detection { class, score, rect, .. }| KnownBox { class: evidence.classes()[class].clone(), score, rect };
         Ok(detections.iter().map(named).collect())

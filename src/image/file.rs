@@ -20,14 +20,18 @@ pub const VIDEO_EXTENSIONS: [&str; 15] =
 
 /// Reads a JPEG, PNG or WebP file, whatever its name, turned the way a viewer shows it.
 pub fn read(path: &Path) -> Result<RgbImage> {
+    read_with(path, |bytes| open(bytes).and_then(|(decoder, _, orientation)| upright_rgb(decoder, orientation)))
+}
+
+pub(super) fn read_with<T>(path: &Path, decode: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     read_limited(path, MAX_FILE_BYTES)
-        .and_then(decode)
+        .and_then(|bytes| decode(&bytes))
         .with_context(|| format!("cannot read the picture {}", path.display()))
 }
 
 /// The size at which a picture is stored, and how a viewer turns it.
 pub fn header(path: &Path) -> Result<(Size, Orientation)> {
-    open(read_limited(path, MAX_FILE_BYTES)?).map(|(_, size, orientation)| (size, orientation))
+    open(&read_limited(path, MAX_FILE_BYTES)?).map(|(_, size, orientation)| (size, orientation))
 }
 
 pub fn first_bytes(path: &Path, most: u64) -> io::Result<Vec<u8>> {
@@ -36,9 +40,9 @@ pub fn first_bytes(path: &Path, most: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn open(bytes: Vec<u8>) -> Result<(impl ImageDecoder, Size, Orientation)> {
-    let format = image::guess_format(&bytes).ok().context("it is not a JPEG, PNG or WebP picture")?;
-    ensure!(format != ImageFormat::Jpeg || is_whole_jpeg(&bytes), "the file is cut short");
+pub(super) fn open(bytes: &[u8]) -> Result<(impl ImageDecoder, Size, Orientation)> {
+    let format = image::guess_format(bytes).ok().context("it is not a JPEG, PNG or WebP picture")?;
+    ensure!(format != ImageFormat::Jpeg || is_whole_jpeg(bytes), "the file is cut short");
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
     reader.limits(Limits::no_limits());
     let mut decoder = reader.into_decoder()?;
@@ -49,16 +53,14 @@ fn open(bytes: Vec<u8>) -> Result<(impl ImageDecoder, Size, Orientation)> {
     Ok((decoder, size, orientation))
 }
 
-/// As [`read`], from a file's bytes.
-pub fn decode(bytes: Vec<u8>) -> Result<RgbImage> {
-    let (decoder, _, orientation) = open(bytes)?;
+pub(super) fn upright_rgb(decoder: impl ImageDecoder, orientation: Orientation) -> Result<RgbImage> {
     let mut picture = DynamicImage::from_decoder(decoder)?;
     picture.apply_orientation(orientation);
     Ok(flatten(picture))
 }
 
 /// Whether a JPEG has its end marker. Decoders fill what is missing with grey, and say nothing.
-pub fn is_whole_jpeg(jpeg: &[u8]) -> bool {
+fn is_whole_jpeg(jpeg: &[u8]) -> bool {
     // Step over the leading segments: a thumbnail in one has an end marker of its own.
     let mut rest = jpeg.get(2..).unwrap_or_default();
     while let &[0xff, 0xc0..=0xcf | 0xdb..=0xfe, high, low, ..] = rest {

@@ -1,79 +1,155 @@
-//! Decodes a webcam's MJPEG frames, leaving them in YUV.
+//! A decoded picture. Most JPEGs stay in the planes that they were stored in, which are half the
+//! size of RGB and need no converting on their way to the model or the overlay.
 
-use anyhow::{Context, Result, ensure};
-use zune_core::{bytestream::ZCursor, colorspace::ColorSpace, options::DecoderOptions};
-use zune_jpeg::JpegDecoder;
+use std::path::Path;
 
-use super::Frame;
+use anyhow::Result;
+use image::metadata::Orientation;
+use turbojpeg::{Colorspace, Decompressor, Subsamp, YuvImage};
+
+use super::{Colour, Format, Layout, Pixels, Turn, check_size, file, repack};
 use crate::{
-    clock::Moment,
     geometry::Size,
-    image::{Colour, Format, Layout, check_size, file::is_whole_jpeg},
-    pool::Pool,
+    pool::{Buffer, Pool},
 };
 
-/// Fails on a torn frame, rather than detect in half a picture.
-pub fn decode(jpeg: &[u8], pool: &Pool, captured: Moment) -> Result<Frame> {
-    ensure!(is_whole_jpeg(jpeg), "the frame is cut short");
-    let options = DecoderOptions::default().jpeg_set_out_colorspace(ColorSpace::YCbCr);
-    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(jpeg), options);
-    decoder.decode_headers()?;
-    let (width, height) = decoder.dimensions().context("the frame has no size")?;
-    let size = Size::new(width, height);
-    check_size(size)?;
-    let format = if decoder.input_colorspace() == Some(ColorSpace::Luma) {
-        decoder.set_options(options.jpeg_set_out_colorspace(ColorSpace::Luma));
-        Format::contiguous(size, Layout::Grey, Colour::RGB, width)
-    } else {
-        Format::contiguous(size, Layout::Packed, Colour::JPEG, 3 * width)
+/// Far more than any camera writes. Each scan passes over the whole picture.
+const MOST_SCANS: u32 = 100;
+
+pub struct Picture {
+    format: Format,
+    data: Box<dyn AsRef<[u8]> + Send + Sync>,
+}
+
+impl Picture {
+    pub fn new(format: Format, data: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
+        Pixels::new(format, data.as_ref())?;
+        Ok(Self { format, data: Box::new(data) })
+    }
+
+    /// Takes the files that [`file::read`] takes, and turns them the same way.
+    pub fn read(path: &Path, pool: &Pool) -> Result<Self> {
+        file::read_with(path, |bytes| Self::decode(bytes, pool))
+    }
+
+    /// From a file's bytes, or a webcam's MJPEG frame.
+    pub fn decode(bytes: &[u8], pool: &Pool) -> Result<Self> {
+        let (decoder, _, orientation) = file::open(bytes)?;
+        let Some((format, planes)) = jpeg_planes(bytes, pool) else {
+            let rgb = file::upright_rgb(decoder, orientation)?;
+            return Self::new(*Pixels::from(&rgb).format(), rgb.into_raw());
+        };
+        let stored = Self::new(format, planes)?;
+        Ok(if orientation == Orientation::NoTransforms { stored } else { stored.repacked(turn_of(orientation), pool) })
+    }
+
+    /// A copy in plain planes.
+    pub fn repacked(&self, turn: Turn, pool: &Pool) -> Self {
+        let (format, buffer) = repack(self.pixels(), turn, pool);
+        Self { format, data: Box::new(buffer) }
+    }
+
+    pub fn pixels(&self) -> Pixels<'_> {
+        Pixels::new(self.format, (*self.data).as_ref()).expect("checked when the picture was made")
+    }
+}
+
+/// `None` unless it is a sound JPEG whose planes have one of our layouts.
+fn jpeg_planes(jpeg: &[u8], pool: &Pool) -> Option<(Format, Buffer)> {
+    let mut decoder = Decompressor::new().ok()?;
+    decoder.set_scan_limit(MOST_SCANS).ok()?;
+    let header = decoder.read_header(jpeg).ok()?;
+    let (layout, colour) = match (header.colorspace, header.subsamp) {
+        (Colorspace::YCbCr, Subsamp::Sub2x2) => (Layout::I420, Colour::JPEG),
+        (Colorspace::YCbCr, Subsamp::Sub2x1) => (Layout::I422, Colour::JPEG),
+        (Colorspace::YCbCr, Subsamp::None) => (Layout::Planar, Colour::JPEG),
+        (Colorspace::Gray, Subsamp::Gray) => (Layout::Grey, Colour::RGB),
+        _ => return None,
     };
-    let mut buffer = pool.take(format.bytes());
-    decoder.decode_into(&mut buffer)?;
-    Frame::new(format, buffer, captured)
+    let (size, subsamp) = (Size::new(header.width, header.height), header.subsamp);
+    check_size(size).ok()?;
+    // The library rounds the planes up to whole chroma samples.
+    let whole = Size::new(size.width.next_multiple_of(subsamp.width()), size.height.next_multiple_of(subsamp.height()));
+    let format = Format::contiguous(whole, layout, colour, whole.width);
+    let mut planes = pool.take(format.bytes());
+    let image = YuvImage { pixels: &mut planes[..], width: size.width, align: 1, height: size.height, subsamp };
+    match decoder.decompress_to_yuv(jpeg, image) {
+        // Many webcams pad their frames. That is only a warning, and the picture is whole.
+        Err(error) if !error.to_string().contains("extraneous bytes") => None,
+        _ => Some((Format { size, ..format }, planes)),
+    }
+}
+
+fn turn_of(orientation: Orientation) -> Turn {
+    let (quarters, mirrored) = match orientation {
+        Orientation::NoTransforms => (0, false),
+        Orientation::Rotate90 => (1, false),
+        Orientation::Rotate180 => (2, false),
+        Orientation::Rotate270 => (3, false),
+        Orientation::FlipHorizontal => (0, true),
+        Orientation::Rotate90FlipH => (1, true),
+        Orientation::FlipVertical => (2, true),
+        Orientation::Rotate270FlipH => (3, true),
+    };
+    Turn::new(quarters, [mirrored, false])
 }
 
 #[cfg(test)]
 mod tests {
-    use image::{DynamicImage, RgbImage, codecs::jpeg::JpegEncoder};
+    use image::RgbImage;
+    use turbojpeg::PixelFormat;
 
     use super::*;
 
-    fn encode(picture: DynamicImage) -> Vec<u8> {
-        let mut jpeg = Vec::new();
-        picture.write_with_encoder(JpegEncoder::new_with_quality(&mut jpeg, 95)).unwrap();
-        jpeg
+    fn ramps(size: Size, subsamp: Subsamp) -> Vec<u8> {
+        let Size { width, height } = size;
+        let rgb =
+            RgbImage::from_fn(width as u32, height as u32, |x, y| [40 + 3 * x as u8, 220 - 3 * y as u8, 90].into());
+        let image =
+            turbojpeg::Image { pixels: &**rgb.as_raw(), width, pitch: 3 * width, height, format: PixelFormat::RGB };
+        turbojpeg::compress(image, 98, subsamp).unwrap().to_vec()
     }
 
-    fn red() -> DynamicImage {
-        RgbImage::from_pixel(50, 34, [255, 0, 0].into()).into()
-    }
-
-    fn first_bytes(jpeg: &[u8]) -> Result<[u8; 3]> {
-        let frame = decode(jpeg, &Pool::default(), Moment::now())?;
-        assert_eq!(frame.pixels().format().size, Size::new(50, 34));
-        Ok(frame.pixels().row(0, 33)[..3].try_into()?)
+    fn decoded(jpeg: &[u8]) -> Result<(Layout, RgbImage)> {
+        Picture::decode(jpeg, &Pool::default()).map(|picture| (picture.format.layout, picture.pixels().to_rgb()))
     }
 
     #[test]
-    fn frames_without_huffman_tables_are_decoded() {
-        let mut jpeg = encode(red());
-        let whole = first_bytes(&jpeg).unwrap();
-        assert!(whole.iter().zip([76, 85, 255]).all(|(found, expected)| found.abs_diff(expected) <= 1), "{whole:?}");
+    fn every_sampling_size_and_orientation_gives_what_the_rgb_decoder_gives() {
+        use Subsamp::*;
+        let mut rng = fastrand::Rng::with_seed(1);
+        for subsamp in [None, Sub2x1, Sub2x2, Gray, Sub1x2, Sub4x1].repeat(4) {
+            for orientation in 1..=8 {
+                let size = Size::new(rng.usize(1..60), rng.usize(1..60));
+                let exif = b"\xff\xe1\0\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0";
+                let plain = ramps(size, subsamp);
+                let jpeg = [&plain[..2], exif, &[orientation], &[0; 6], &plain[2..]].concat();
+                let (decoder, _, turn) = file::open(&jpeg).unwrap();
+                assert_eq!(turn.to_exif(), orientation);
+                let (expected, (layout, found)) = (file::upright_rgb(decoder, turn).unwrap(), decoded(&jpeg).unwrap());
+                assert_eq!(layout == Layout::Packed, matches!(subsamp, Sub1x2 | Sub4x1));
+                assert_eq!(found.dimensions(), expected.dimensions());
+                let worst = found.iter().zip(expected.iter()).map(|(a, b)| a.abs_diff(*b)).max();
+                assert!(worst <= Some(8), "{worst:?} for {size} {subsamp:?} {turn:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_webcams_frames_without_huffman_tables_and_with_padding_stay_in_planes() {
+        let mut jpeg = ramps(Size::new(50, 34), Subsamp::Sub2x1);
+        let whole = decoded(&jpeg).unwrap();
         while let Some(at) = jpeg.windows(2).position(|marker| marker == [0xff, 0xc4]) {
             jpeg.drain(at..at + 2 + usize::from(u16::from_be_bytes([jpeg[at + 2], jpeg[at + 3]])));
         }
+        jpeg.splice(jpeg.len() - 2..jpeg.len() - 2, [0; 40]);
         jpeg.extend([0; 100]);
-        assert_eq!(first_bytes(&jpeg).unwrap(), whole);
-    }
-
-    #[test]
-    fn grey_frames_are_decoded() {
-        assert_eq!(first_bytes(&encode(image::GrayImage::from_pixel(50, 34, [90].into()).into())).unwrap(), [90; 3]);
+        assert!(whole.0 == Layout::I422 && decoded(&jpeg).unwrap() == whole);
     }
 
     #[test]
     fn a_torn_frame_is_refused_wherever_it_is_torn() {
-        let jpeg = encode(red());
-        assert!((0..jpeg.len()).all(|length| first_bytes(&jpeg[..length]).is_err()));
+        let jpeg = ramps(Size::new(50, 34), Subsamp::Sub2x1);
+        assert!((0..jpeg.len()).all(|length| decoded(&jpeg[..length]).is_err()));
     }
 }

@@ -1,6 +1,5 @@
 //! A YUV picture to draw on.
 
-use image::RgbImage;
 use multiversion::multiversion;
 
 use crate::{
@@ -55,11 +54,16 @@ impl Canvas {
         (rect.area() > 0.0).then(|| Area { x, y, size: Size::new(end(rect.x2) - x, end(rect.y2) - y) })
     }
 
-    fn rows(&mut self, plane: usize, area: Area) -> impl Iterator<Item = &mut [u8]> {
+    /// Where an area's first sample lies in the buffer.
+    fn start(&self, plane: usize, area: Area) -> usize {
         let (shared, plane) = (self.shared(plane), self.format.planes[plane]);
-        let start = plane.offset + area.y / shared * plane.stride + area.x / shared;
+        plane.offset + area.y / shared * plane.stride + area.x / shared
+    }
+
+    fn rows(&mut self, plane: usize, area: Area) -> impl Iterator<Item = &mut [u8]> {
+        let (shared, start) = (self.shared(plane), self.start(plane, area));
         self.buffer[start..]
-            .chunks_mut(plane.stride)
+            .chunks_mut(self.format.planes[plane].stride)
             .take(area.size.height / shared)
             .map(move |row| &mut row[..area.size.width / shared])
     }
@@ -68,28 +72,44 @@ impl Canvas {
         Colour::RGB.to(self.format.colour).apply(colour.map(f32::from))
     }
 
-    /// Stretches a picture over `area`, with `change` made to its RGB values.
-    pub fn paste(&mut self, pixels: Pixels, area: Area, change: Option<Affine>, pool: &Pool) {
+    /// Stretches a picture over `area`.
+    pub fn paste(&mut self, pixels: Pixels, area: Area, pool: &Pool) {
         let source = *pixels.format();
         let even = Size::new(
             source.size.width.next_multiple_of(self.block()),
             source.size.height.next_multiple_of(self.block()),
         );
-        if change.is_none() && source.colour == self.format.colour && even == area.size {
+        if source.colour == self.format.colour && even == area.size {
             return self.copy(pixels, area);
         }
-        let size = if even == area.size { source.size } else { area.size };
-        let scaled = self.scaled(pixels, source.size.rect(), size, change, pool);
-        self.copy(scaled.pixels(), area);
+        let is_enlarged = area.size.area() > even.area();
+        let size = if even == area.size || is_enlarged { source.size } else { area.size };
+        let scaled = self.scaled(pixels, source.size.rect(), size, None, pool);
+        if is_enlarged { self.enlarge(&scaled, area) } else { self.copy(scaled.pixels(), area) }
     }
 
-    /// As [`Self::paste`], for a `window` of the picture.
+    /// A plane at a time, as shared chroma needs only a quarter of the samples.
+    fn enlarge(&mut self, planar: &Self, area: Area) {
+        let size = planar.format.size;
+        let grey = Format::contiguous(size, Layout::Grey, Colour::RGB, size.width);
+        for (plane, samples) in planar.buffer.chunks(size.area()).enumerate() {
+            let (shared, stride, start) =
+                (self.shared(plane), self.format.planes[plane].stride, self.start(plane, area));
+            let pixels = Pixels::new(grey, samples).expect("a planar canvas has whole planes");
+            let target = Target { planes: [&mut self.buffer[start..]], stride };
+            let output = Size::new(area.size.width / shared, area.size.height / shared);
+            Scaler::new(&grey, size.rect(), output).run(pixels, Affine::IDENTITY, target);
+        }
+    }
+
+    /// As [`Self::paste`], for a `window` of the picture, with `change` made to its RGB values.
     pub fn paste_part(&mut self, pixels: Pixels, window: Rect, area: Area, change: Option<Affine>, pool: &Pool) {
         let scaled = self.scaled(pixels, window, area.size, change, pool);
         self.copy(scaled.pixels(), area);
     }
 
-    fn scaled(&self, pixels: Pixels, window: Rect, size: Size, change: Option<Affine>, pool: &Pool) -> Self {
+    /// A `window` of a picture in this canvas's colours, ready to [`Self::copy`].
+    pub(super) fn scaled(&self, pixels: Pixels, window: Rect, size: Size, change: Option<Affine>, pool: &Pool) -> Self {
         let source = pixels.format();
         let colour = source
             .colour
@@ -102,7 +122,7 @@ impl Canvas {
     }
 
     /// Copies sample for sample. An odd last row or column is repeated.
-    fn copy(&mut self, pixels: Pixels, area: Area) {
+    pub(super) fn copy(&mut self, pixels: Pixels, area: Area) {
         let size = pixels.format().size;
         for (plane, component) in pixels.format().layout.components().into_iter().enumerate() {
             let shared = self.shared(plane);
@@ -168,17 +188,6 @@ impl Canvas {
 
     pub fn pixels(&self) -> Pixels<'_> {
         Pixels::new(self.format, &self.buffer).expect("the buffer was sized for the format")
-    }
-
-    /// Only for a planar canvas.
-    pub fn to_rgb(&self) -> RgbImage {
-        let (size, to_rgb) = (self.format.size, self.format.colour.to(Colour::RGB));
-        let [y, u, v] = self.format.planes.map(|plane| &self.buffer[plane.offset..][..size.area()]);
-        let mut picture = RgbImage::new(size.width as u32, size.height as u32);
-        for (((pixel, &y), &u), &v) in picture.as_chunks_mut().0.iter_mut().zip(y).zip(u).zip(v) {
-            *pixel = to_rgb.apply([y, u, v].map(f32::from)).map(to_byte);
-        }
-        picture
     }
 }
 

@@ -67,15 +67,15 @@ impl Overlay {
         self.draw(pixels, size.even(), (Layout::I420, video_colour(pixels)), findings, strip)
     }
 
-    /// At full colour resolution, in JPEG's colours.
-    pub fn still(&mut self, pixels: Pixels, findings: &Findings, strip: &str) -> Canvas {
-        self.draw(pixels, pixels.format().size, (Layout::Planar, Colour::JPEG), findings, strip)
+    /// In JPEG's colours, and at full colour resolution if the picture has that.
+    pub fn still(&mut self, pixels: Pixels, size: Size, findings: &Findings, strip: &str) -> Canvas {
+        self.draw(pixels, size, (still_layout(pixels, size), Colour::JPEG), findings, strip)
     }
 
-    /// The picture alone, as a video frame of `size`, whose sides are even.
+    /// As [`Self::still`], with nothing drawn.
     pub fn plain(&self, pixels: Pixels, size: Size) -> Canvas {
-        let mut canvas = Canvas::new(size, Layout::I420, video_colour(pixels), &self.pool);
-        canvas.paste(pixels, Area { x: 0, y: 0, size }, None, &self.pool);
+        let mut canvas = Canvas::new(size, still_layout(pixels, size), Colour::JPEG, &self.pool);
+        canvas.paste(pixels, Area { x: 0, y: 0, size }, &self.pool);
         canvas
     }
 
@@ -106,7 +106,7 @@ impl Overlay {
             if self.explain == Explain::Levels { size.width.div_ceil(levels).next_multiple_of(2) } else { 0 };
         let mut canvas = Canvas::new(Size::new(size.width + panel_width, size.height), layout, colour, &self.pool);
         let pixels = as_seen(pixels, findings);
-        canvas.paste(pixels, Area { x: 0, y: 0, size }, None, &self.pool);
+        canvas.paste(pixels, Area { x: 0, y: 0, size }, &self.pool);
         self.text.set_height(text_height(size));
         if self.explain != Explain::Off {
             for detection in findings.detections.iter().rev() {
@@ -151,11 +151,15 @@ impl Overlay {
         let classes: BTreeSet<_> = detections.iter().map(|detection| detection.class).collect();
         let size = canvas.format.size;
         let top = |level: usize| (size.height * level / evidence.levels().len()) as f32;
+        let mut dimmed: Option<Canvas> = None;
         for level in evidence.levels() {
             let Some(area) = canvas.area(Rect::new(left as f32, top(level), size.width as f32, top(level + 1))) else {
                 continue;
             };
-            canvas.paste(pixels, area, Some(DIM_GREY), &self.pool);
+            dimmed.take_if(|dimmed| dimmed.format.size != area.size);
+            let dim = || canvas.scaled(pixels, pixels.format().size.rect(), area.size, Some(DIM_GREY), &self.pool);
+            let dimmed = dimmed.get_or_insert_with(dim);
+            canvas.copy(dimmed.pixels(), area);
             for &class in &classes {
                 self.heat.level(
                     canvas,
@@ -174,6 +178,11 @@ impl Overlay {
 
 fn video_colour(pixels: Pixels) -> Colour {
     Some(pixels.format().colour).filter(|colour| colour.matrix.is_some()).unwrap_or(Colour::HD_VIDEO)
+}
+
+fn still_layout(pixels: Pixels, size: Size) -> Layout {
+    let shares_chroma = pixels.format().layout.components()[1].shared != (1, 1);
+    if shares_chroma && size == size.even() { Layout::I420 } else { Layout::Planar }
 }
 
 /// An explanation is about what the detector saw, which is the enhanced picture if there is one.

@@ -68,7 +68,8 @@ fn any_frame_can_be_drawn_and_nothing_of_an_earlier_one_shows_through() {
                     == *fresh.video_frame(pixels, size, &findings, "strip").buffer
             );
             assert!(
-                used.still(pixels, &findings, "strip").to_rgb() == fresh.still(pixels, &findings, "strip").to_rgb()
+                *used.still(pixels, size, &findings, "strip").buffer
+                    == *fresh.still(pixels, size, &findings, "strip").buffer
             );
         }
     }
@@ -79,10 +80,31 @@ fn a_picture_without_detections_keeps_its_pixels() {
     let mut rng = Rng::with_seed(5);
     let picture = image::RgbImage::from_fn(61, 47, |_, _| [rng.u8(..), rng.u8(..), rng.u8(..)].into());
     let drawn = Overlay::new(Explain::Heat)
-        .still((&picture).into(), &random_findings(&mut rng, Size::new(61, 47), 1.0), "")
+        .still((&picture).into(), Size::new(61, 47), &random_findings(&mut rng, Size::new(61, 47), 1.0), "")
+        .pixels()
         .to_rgb();
     let below_the_strip = 3 * 61 * text_height(Size::new(61, 47));
     assert!(drawn.iter().zip(picture.iter()).skip(below_the_strip).all(|(a, b)| a.abs_diff(*b) <= 1));
+}
+
+#[test]
+fn an_enlarged_picture_keeps_its_colours_in_their_places() {
+    let colour_at = |x: f32, y: f32| [20.0 + 200.0 * x, 230.0 - 200.0 * y, 90.0];
+    let centre = |index: u32, count: u32| (index as f32 + 0.5) / count as f32;
+    let small =
+        image::RgbImage::from_fn(41, 30, |x, y| colour_at(centre(x, 41), centre(y, 30)).map(|it| it as u8).into());
+    for (layout, colour) in [(Layout::I420, Colour::HD_VIDEO), (Layout::Planar, Colour::JPEG)] {
+        let (size, pool) = (Size::new(150, 86), Pool::default());
+        let mut canvas = Canvas::new(size, layout, colour, &pool);
+        canvas.paste((&small).into(), Area { x: 0, y: 0, size }, &pool);
+        for (x, y, found) in canvas.pixels().to_rgb().enumerate_pixels() {
+            let expected = colour_at(centre(x, 150), centre(y, 86));
+            assert!(
+                found.0.iter().zip(expected).all(|(a, b)| (f32::from(*a) - b).abs() < 6.0),
+                "{found:?} at {x}, {y}"
+            );
+        }
+    }
 }
 
 #[test]

@@ -12,9 +12,9 @@ use crate::{
     image::{Affine, Component, Format, Pixels, to_byte},
 };
 
-/// Three planes to write to, each starting at its first output sample.
-pub struct Target<'a> {
-    pub planes: [&'a mut [u8]; 3],
+/// The planes to write to, each starting at its first output sample.
+pub struct Target<'a, const PLANES: usize = 3> {
+    pub planes: [&'a mut [u8]; PLANES],
     pub stride: usize,
 }
 
@@ -44,14 +44,17 @@ struct ComponentRow {
 pub struct Scaler {
     output: Size,
     planes: Vec<PlaneRow>,
-    components: [ComponentRow; 3],
+    /// Three, or one that stands for all.
+    components: Vec<ComponentRow>,
 }
 
 impl Scaler {
     /// For stretching `window` of pictures in `format` onto `output`.
     pub fn new(format: &Format, window: Rect, output: Size) -> Self {
         let mut planes: Vec<PlaneRow> = Vec::new();
-        let components = format.layout.components().map(|component| {
+        let mut distinct = format.layout.components().to_vec();
+        distinct.dedup();
+        let components = distinct.into_iter().map(|component| {
             let samples = component.samples(format.size);
             let (across, down) = (component.shared.0 as f32, component.shared.1 as f32);
             let taps = Taps::new(window.x1 / across, window.x2 / across, samples.width, output.width);
@@ -65,6 +68,7 @@ impl Scaler {
             }
             ComponentRow { component, taps, values: vec![0.0; output.width] }
         });
+        let components = components.collect();
         for plane in &mut planes {
             // The spare values let the last sample be read as a whole pixel.
             plane.values = vec![0.0; plane.bytes.end + 4];
@@ -73,7 +77,7 @@ impl Scaler {
     }
 
     /// `pixels` must have the size and layout that this scaler was made for.
-    pub fn run(&mut self, pixels: Pixels, colour: Affine, mut target: Target) {
+    pub fn run<const PLANES: usize>(&mut self, pixels: Pixels, colour: Affine, mut target: Target<PLANES>) {
         for y in 0..self.output.height {
             for (index, plane) in self.planes.iter_mut().enumerate() {
                 let (start, weights) = plane.taps.of(y);
@@ -84,7 +88,7 @@ impl Scaler {
             for ComponentRow { component, taps, values } in &mut self.components {
                 filter_across(&self.planes[component.plane].values[component.offset..], component.step, taps, values);
             }
-            let [a, b, c] = &self.components;
+            let [a, b, c] = [0, 1, 2].map(|index| &self.components[index % self.components.len()]);
             for (plane, weights) in target.planes.iter_mut().zip(colour.0) {
                 mix(&a.values, &b.values, &c.values, weights, &mut plane[y * target.stride..][..self.output.width]);
             }
@@ -119,6 +123,7 @@ fn filter_across(row: &[f32], step: usize, taps: &Taps, out: &mut [f32]) {
         (true, 3, 1) => mean::<3, 1>(from_first, out),
         (_, 2, _) => weighted(row, step, taps, 2, out),
         (_, 3, _) => weighted(row, step, taps, 3, out),
+        (_, 4, _) => weighted(row, step, taps, 4, out),
         (_, count, _) => weighted(row, step, taps, count, out),
     }
 }
@@ -133,7 +138,12 @@ fn mean<const COUNT: usize, const STEP: usize>(row: &[f32], out: &mut [f32]) {
 #[inline(always)]
 fn weighted(row: &[f32], step: usize, taps: &Taps, count: usize, out: &mut [f32]) {
     for ((out, start), weights) in out.iter_mut().zip(&taps.starts).zip(taps.weights.chunks_exact(count)) {
-        *out = (0..count).map(|tap| weights[tap] * row[(start + tap) * step]).sum();
+        // A loop, as an iterator's sum may not be inlined into each version of the caller.
+        let (samples, mut sum) = (&row[start * step..][..(count - 1) * step + 1], 0.0);
+        for tap in 0..count {
+            sum += weights[tap] * samples[tap * step];
+        }
+        *out = sum;
     }
 }
 

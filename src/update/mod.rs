@@ -13,7 +13,6 @@ pub use self::{
     download::Spoilt,
     install::{Installer, Outcome},
     key::Key,
-    proof::prove,
     site::Site,
     state::{State, Summary},
     store::Store,

@@ -9,30 +9,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use crate::{
-    detector::Detector,
-    files::if_present,
-    infer::{Options, runtime},
-    model::{Bundle, Enhance},
-};
+use crate::infer::runtime;
 
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 
-/// Each graph of a model folder must find, on the CPU, what its known picture is known to hold.
-pub fn prove(folder: &Path) -> Result<()> {
-    let enhanced = if_present(Bundle::open(folder, Enhance::On))?;
-    for bundle in [Bundle::open(folder, Enhance::Off)?].into_iter().chain(enhanced) {
-        let known = bundle.known.context("it has no known picture")?;
-        ensure!(!known.detections.is_empty(), "it finds nothing in its known picture");
-        Detector::new(&bundle.full, &Options::ONE_CORE)?.check(&known)?;
-    }
-    Ok(())
-}
-
-/// Runs `model check`, which calls [`prove`]. Returns the reason if the model fails; an error means
-/// that it could not be tried.
+/// Runs `model check`, which calls [`crate::detector::prove`]. Returns the reason if the model fails;
+/// an error means that it could not be tried.
 pub fn objection(folder: &Path) -> Result<Option<String>> {
     let mut said = tempfile::tempfile_in(folder)?;
     // This path holds even after a package upgrade has replaced the program.

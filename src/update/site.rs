@@ -39,8 +39,8 @@ impl Site {
     pub fn web(url: &Url, settings: &Update) -> Result<Self> {
         let stall = Duration::from_secs(settings.stall_seconds.get().into());
         let mut agent = ureq::builder().timeout_connect(stall).timeout_read(stall).timeout_write(stall);
-        if url.scheme() == "https" {
-            agent = agent.https_only(true).tls_config(tls::client(settings.ca_file.as_deref())?);
+        if let Some(tls) = tls::client_for(url, settings.ca_file.as_deref())? {
+            agent = agent.https_only(true).tls_config(tls);
         }
         // A proxy is of no use for reaching this machine itself.
         let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));

@@ -16,9 +16,10 @@ use hiproto_edge::{
     decode::Evidence,
     detector::{Choice, Detector},
     geometry::Size,
-    image::file,
+    image::{Picture, file},
     infer::{Options, Precision, Provider},
     model::{Bundle, Enhance, Graphs},
+    pool::Pool,
 };
 
 pub use self::report::Report;
@@ -130,7 +131,7 @@ pub fn map50(graphs: &Graphs, pictures: &[Labelled]) -> Result<f64> {
 }
 
 fn look(detector: &mut Detector, labelled: &Labelled) -> Result<(Boxes, Evidence)> {
-    let findings = detector.detect_in((&file::read(&labelled.picture)?).into(), Some(MIN_SCORE))?;
+    let findings = detector.detect_in(Picture::read(&labelled.picture, &Pool::default())?.pixels(), Some(MIN_SCORE))?;
     let truth = labelled.objects_in(findings.evidence.letterbox.source.rect()).collect();
     Ok((Boxes { truth, found: findings.detections }, findings.evidence))
 }

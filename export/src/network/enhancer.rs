@@ -100,17 +100,13 @@ pub fn enhance<B: Backend>(b: &mut B, picture: &B::Map, form: Enhancer) -> Optio
     let both = b.concat(&[&high, &fused]);
     let curves =
         b.conv(&both, Conv { reflects: true, start: Start::Zero, ..biased("curves", 2 * BLOCKS * each, 3, 1) });
+    // Bilinear resizing is slow on CPUs, so it stops at half size: steps of two pixels do not show.
+    let curves = if is_fast { b.apply(&curves, Op::Enlarge(4)) } else { curves };
     let step = |b: &mut B, picture: &B::Map, step: i64| {
         let [linear, quadratic] =
             [0, 1].map(|part| b.apply(&curves, Op::Channels { first: (2 * step + part) * each, count: each }));
-        let [linear, quadratic] = [b.apply(&linear, Op::Plus(1.0)), quadratic].map(|map| {
-            if !is_fast {
-                return map;
-            }
-            // Bilinear resizing is slow on CPUs, and steps of two pixels do not show.
-            let half_size = b.apply(&map, Op::Enlarge(4));
-            b.apply(&half_size, Op::Double)
-        });
+        let [linear, quadratic] = [b.apply(&linear, Op::Plus(1.0)), quadratic]
+            .map(|map| if is_fast { b.apply(&map, Op::Double) } else { map });
         let bend = b.multiply(picture, &quadratic);
         let gain = b.add(&bend, &linear);
         let output = b.multiply(picture, &gain);

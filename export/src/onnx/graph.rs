@@ -170,7 +170,12 @@ impl Backend for Writer<'_> {
             Op::SoftmaxOfThirds(channels) => {
                 // In a new shape, 0 keeps that side and -1 takes what is left.
                 let thirds = self.with_lists("Reshape", input, [&[0, 3, -1, 0]]);
-                let shares = self.node("Softmax", &[&thirds.name], vec![Attribute::of_int("axis", 1)]);
+                // Spelt out, as ONNX Runtime's Softmax is ten times slower over so short an axis.
+                let peak = self.node("ReduceMax", &[&thirds.name], vec![Attribute::of_ints("axes", &[1])]);
+                let below_peak = self.node("Sub", &[&thirds.name, &peak.name], Vec::new());
+                let powers = self.with("Exp", &below_peak, &[]);
+                let total = self.with_lists("ReduceSum", &powers, [&[1]]);
+                let shares = self.node("Div", &[&powers.name, &total.name], Vec::new());
                 self.with_lists("Reshape", &shares, [&[0, channels, -1, 0]])
             }
         }

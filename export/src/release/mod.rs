@@ -11,12 +11,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use hiproto_edge::{
-    detector::Detector,
+    detector::prove,
     files::{if_present, read_limited, rename_durably, replace},
-    infer::Options,
-    model::{
-        self, Bundle, Bytes, DETECTOR_FILE, ENHANCED_FILE, Enhance, Form, KNOWN_DETECTIONS_FILE, KNOWN_PICTURE_FILE,
-    },
+    model::{self, Bundle, Bytes, Enhance, Form, KNOWN_DETECTIONS_FILE, KNOWN_PICTURE_FILE},
     release::{self, DEFAULT_CHANNEL, MANIFEST_FILE, Manifest, Pointer, SIGNATURE_FILE},
 };
 
@@ -133,22 +130,14 @@ impl Release {
 /// What a vehicle needs of a model folder, once its graphs have passed as they must there.
 fn read_model(folder: &Path) -> Result<(Bundle, BTreeMap<String, Bytes>)> {
     ensure!(folder.is_dir(), "it is not a model folder");
-    let bundle = Bundle::open(folder, Enhance::Off)?;
-    let known =
-        bundle.known.as_ref().context("it has no known picture; export it to a folder with `hiproto-export onnx`")?;
-    ensure!(
-        !known.detections.is_empty(),
-        "it finds nothing in its known picture; train it longer, or export it with another --picture"
-    );
+    let mut proven = prove(folder)?;
     let mut names = vec![KNOWN_PICTURE_FILE.to_owned(), KNOWN_DETECTIONS_FILE.to_owned()];
-    for (file, enhance) in [(DETECTOR_FILE, Enhance::Off), (ENHANCED_FILE, Enhance::On)] {
-        let Some(graphs) = if_present(Bundle::open(folder, enhance))? else { continue };
-        Detector::new(&graphs.full, &Options::ONE_CORE)?.check(known).context(file)?;
-        names.push(file.into());
+    for (file, bundle) in &proven {
+        names.push((*file).into());
         names
-            .extend(Form::ALL.into_iter().filter(|&form| graphs.quantised(form).is_some()).map(|form| form.file(file)));
+            .extend(Form::ALL.into_iter().filter(|&form| bundle.quantised(form).is_some()).map(|form| form.file(file)));
     }
     let files =
         names.into_iter().map(|name| Ok((name.clone(), model::read(&folder.join(name))?))).collect::<Result<_>>()?;
-    Ok((bundle, files))
+    Ok((proven.swap_remove(0).1, files))
 }

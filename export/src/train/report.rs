@@ -11,7 +11,7 @@ use anyhow::Result;
 use hiproto_edge::{
     detector::Detector,
     geometry::Size,
-    image::file,
+    image::{Pixels, file},
     infer::Options,
     model::Graphs,
     overlay::{Explain, Overlay},
@@ -121,7 +121,9 @@ impl Reporter {
         for (index, labelled) in shown.iter().enumerate() {
             let picture = shrink(file::read(&labelled.picture)?, SHEET_CELL);
             let name = labelled.picture.file_name().unwrap_or_default().to_string_lossy();
-            let drawn = overlay.still((&picture).into(), &detector.detect_in((&picture).into(), None)?, &name).to_rgb();
+            let pixels = Pixels::from(&picture);
+            let drawn = overlay.still(pixels, pixels.format().size, &detector.detect_in(pixels, None)?, &name);
+            let drawn = drawn.pixels().to_rgb();
             let (x, y) = corner(index % SHEET_COLUMNS, index / SHEET_COLUMNS);
             imageops::replace(&mut sheet, &drawn, x.into(), y.into());
         }

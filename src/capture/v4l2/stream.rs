@@ -10,10 +10,10 @@ use super::{
     mode::{self, Encoding, Mode},
 };
 use crate::{
-    capture::{Capture, FIRST_FRAME_LIMIT, Frame, POLL, SILENCE_LIMIT, Source, mjpeg},
+    capture::{Capture, FIRST_FRAME_LIMIT, Frame, POLL, SILENCE_LIMIT, Source},
     clock::Moment,
     geometry::Size,
-    image::{Colour, Format, Plane, YuvMatrix, check_size},
+    image::{Colour, Format, Picture, Plane, YuvMatrix, check_size},
     pool::Pool,
 };
 
@@ -76,14 +76,14 @@ fn read_format(pix: &sys::v4l2_pix_format_mplane) -> Result<Option<Format>> {
 fn copy(Filled { planes, is_flagged_bad, captured }: Filled, format: Option<Format>, pool: &Pool) -> Result<Frame> {
     ensure!(!is_flagged_bad && !planes.is_empty(), "the driver flagged an error");
     let captured = captured.map_or_else(Moment::now, Moment::at);
-    let Some(format) = format else { return mjpeg::decode(planes[0], pool, captured) };
+    let Some(format) = format else { return Ok(Frame::new(Picture::decode(planes[0], pool)?, captured)) };
     let mut bytes = pool.take(format.bytes());
     let starts: Vec<_> =
         format.planes.iter().take(planes.len()).map(|plane| plane.offset).chain([bytes.len()]).collect();
     for (plane, ends) in planes.iter().zip(starts.windows(2)) {
         bytes[ends[0]..ends[1]].copy_from_slice(plane.get(..ends[1] - ends[0]).context("it is cut short")?);
     }
-    Frame::new(format, bytes, captured)
+    Ok(Frame::new(Picture::new(format, bytes)?, captured))
 }
 
 impl Source for Camera {

@@ -124,7 +124,10 @@ impl<'a> Reader<'a> {
             }
         }
         if let Some(missing) = source.missing() {
-            log::warn!("{}: the video ends {missing:.1?} early; the file may be cut short", input.path.display());
+            log::warn!(
+                "{}: the video ends {missing:.1?} early; the file is cut short, or its sound is longer",
+                input.path.display()
+            );
         }
         Ok(Some(()))
     }

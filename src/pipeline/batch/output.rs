@@ -44,8 +44,10 @@ pub fn write_picture(picture: &Canvas, path: &Path) -> Result<()> {
         let (draft, file) = Draft::create(path)?;
         let mut out = BufWriter::new(file);
         match ImageFormat::from_path(path) {
-            Ok(format @ (ImageFormat::Png | ImageFormat::WebP)) => picture.to_rgb().write_to(&mut out, format)?,
-            _ => jpeg::write(picture, JPEG_QUALITY, &mut out)?,
+            Ok(format @ (ImageFormat::Png | ImageFormat::WebP)) => {
+                picture.pixels().to_rgb().write_to(&mut out, format)?
+            }
+            _ => out.write_all(&jpeg::encode(picture, JPEG_QUALITY)?)?,
         }
         out.flush()?;
         draft.keep()

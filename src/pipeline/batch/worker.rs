@@ -16,9 +16,10 @@ use crate::{
     decode::Filter,
     detector::{Detector, Findings},
     geometry::Size,
-    image::{Pixels, file},
+    image::{Picture, Pixels},
     overlay::{Canvas, Overlay},
     pipeline::{Engine, return_freed_memory},
+    pool::Pool,
     prepare::{Light, Preparer},
     track::Tracker,
 };
@@ -86,6 +87,7 @@ pub struct Worker<'a> {
     detectors: &'a Detectors<'a>,
     preparer: Preparer,
     input: Vec<u8>,
+    pool: Pool,
     overlay: Overlay,
     min_score: Option<f32>,
 }
@@ -97,6 +99,7 @@ impl<'a> Worker<'a> {
             detectors,
             preparer,
             input: Vec::new(),
+            pool: Pool::default(),
             overlay: Overlay::new(config.explain),
             min_score: config.min_score,
         }
@@ -107,11 +110,13 @@ impl<'a> Worker<'a> {
         match job {
             Job::Picture(Input { path, output, sheet, .. }) => {
                 let captured = Moment::now();
-                let picture = file::read(path)?;
-                let pixels = Pixels::from(&picture);
+                let picture = Picture::read(path, &self.pool)?;
+                let pixels = picture.pixels();
                 let findings = self.detect(pixels, Light::default().is_dark(pixels.brightness()), false)?;
                 if let Some(output) = output {
-                    write_picture(&self.overlay.still(pixels, &findings, &identity.strip(None, None)), output)?;
+                    let drawn =
+                        self.overlay.still(pixels, pixels.format().size, &findings, &identity.strip(None, None));
+                    write_picture(&drawn, output)?;
                 }
                 if let Some(path) = sheet {
                     self.overlay

@@ -102,7 +102,11 @@ mod tests {
     use std::{path::Path, str::Chars};
 
     use super::*;
-    use crate::{clock::Moment, geometry::Size, image::Format};
+    use crate::{
+        clock::Moment,
+        geometry::Size,
+        image::{Format, Picture},
+    };
 
     /// A letter for each thing captured: `f` a frame, `d` a damaged one, `x` a failure.
     struct Scripted(Chars<'static>);
@@ -110,7 +114,9 @@ mod tests {
     impl Source for Scripted {
         fn next(&mut self) -> Result<Capture> {
             Ok(match self.0.next() {
-                Some('f') => Capture::Frame(Frame::new(Format::rgb(Size::new(1, 1)), [0; 3], Moment::now())?),
+                Some('f') => {
+                    Capture::Frame(Frame::new(Picture::new(Format::rgb(Size::new(1, 1)), [0; 3])?, Moment::now()))
+                }
                 Some('d') => Capture::Damaged,
                 Some(_) => bail!("unplugged"),
                 None => Capture::End,

@@ -143,9 +143,7 @@ pub fn check_paths(config: &Config) -> Result<()> {
         ensure!(path.iter().all(is_possible), "`{key}` must name a file in a folder that exists");
     }
     for (url, ca_file) in [(&config.update.url, &config.update.ca_file), (&config.mqtt.url, &config.mqtt.ca_file)] {
-        if url.as_ref().is_some_and(|url| url.scheme().ends_with('s')) {
-            tls::client(ca_file.as_deref())?;
-        }
+        url.iter().try_for_each(|url| tls::client_for(url, ca_file.as_deref()).map(drop))?;
     }
     Ok(())
 }

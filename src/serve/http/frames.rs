@@ -46,7 +46,7 @@ impl Darkroom {
 
     pub fn snapshot(&mut self, seen: &Seen, strip: &str) -> Result<Vec<u8>> {
         let pixels = seen.frame.pixels();
-        encode(&self.overlay.video_frame(pixels, pixels.format().size, &seen.findings, strip))
+        Ok(jpeg::encode(&self.overlay.still(pixels, pixels.format().size, &seen.findings, strip), QUALITY)?.to_vec())
     }
 
     /// The frame's event, and its picture with the overlay.
@@ -97,7 +97,7 @@ impl Darkroom {
 
     fn drawn(&mut self, seen: &Seen, bounds: Size) -> Result<String> {
         let pixels = seen.frame.pixels();
-        data_url(&self.overlay.video_frame(pixels, fitted(pixels.format().size, bounds), &seen.findings, ""))
+        data_url(&self.overlay.still(pixels, fitted(pixels.format().size, bounds), &seen.findings, ""))
     }
 }
 
@@ -106,11 +106,6 @@ fn fitted(size: Size, bounds: Size) -> Size {
     size.scaled(1.0 / (1.0 / size.scale_to_fit(bounds)).ceil().max(1.0)).even()
 }
 
-fn encode(canvas: &Canvas) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    jpeg::write(canvas, QUALITY, &mut bytes).map(|()| bytes)
-}
-
 fn data_url(canvas: &Canvas) -> Result<String> {
-    Ok(format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(encode(canvas)?)))
+    Ok(format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(jpeg::encode(canvas, QUALITY)?)))
 }

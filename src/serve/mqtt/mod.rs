@@ -39,10 +39,10 @@ pub struct Link {
 impl Link {
     pub fn new(url: &Url, settings: &Mqtt, status: &Arc<Status>, record: Trigger) -> Result<Self> {
         let outbox = Arc::new(Outbox::new(settings, &status.device, status.metrics.mqtt_dropped.clone()));
-        let is_secure = url.scheme() == "mqtts";
+        let tls = tls::client_for(url, settings.ca_file.as_deref())?;
         // Vehicles from one image may share a name, and would throw each other off the broker.
         let id = format!("hiproto-{:012x}", getrandom::u64()? >> 16);
-        let port = url.port().unwrap_or(if is_secure { 8883 } else { 1883 });
+        let port = url.port().unwrap_or(if tls.is_some() { 8883 } else { 1883 });
         let mut options = MqttOptions::new(id, url.host_str().unwrap_or_default(), port);
         options.set_keep_alive(KEEP_ALIVE).set_max_packet_size(1 << 20, 16 << 20);
         let offline = json!({"online": false, "device": status.device}).to_string();
@@ -50,8 +50,8 @@ impl Link {
         if let Some(user) = &settings.user {
             options.set_credentials(user, settings.password.as_deref().unwrap_or_default());
         }
-        if is_secure {
-            options.set_transport(Transport::Tls(TlsConfiguration::Rustls(tls::client(settings.ca_file.as_deref())?)));
+        if let Some(tls) = tls {
+            options.set_transport(Transport::Tls(TlsConfiguration::Rustls(tls)));
         }
         Ok(Self { outbox, options, status: status.clone(), record })
     }

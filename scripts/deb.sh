@@ -45,5 +45,6 @@ glibc=$(readelf --wide --version-info "$root"/usr/{bin/hiproto-edge,lib/hiproto-
 cp -r systemd/debian "$root/DEBIAN"
 chmod -R u=rwX,go=rX "$root/DEBIAN"
 sed -i "s/@VERSION@/$version/; s/@ARCH@/$arch/; s/@GLIBC@/$glibc/" "$root/DEBIAN/control"
+rm -f target/hiproto-edge_*_"$arch".deb
 # JetPack 5's dpkg reads xz on every release; the lowest level is ten times quicker to write.
 dpkg-deb --root-owner-group -Zxz -z1 --build "$root" "target/hiproto-edge_${version}_$arch.deb"

@@ -108,14 +108,17 @@ fn one_bad_file_does_not_stop_the_rest() {
     scratch.shell(
         "mkdir in && cp known.jpg in/a.jpg && cp known.jpg in/z.jpg && touch in/empty.jpg in/empty.mp4
          echo words > in/text.png && echo words > in/text.mp4 && echo words > in/phone.heic
-         head -c 30000 known.jpg > in/cut.jpg && convert known.jpg whole.png && head -c 30000 whole.png > in/cut.png",
+         head -c 30000 known.jpg > in/cut.jpg && convert known.jpg whole.png && head -c 30000 whole.png > in/cut.png
+         (head -c 30000 known.jpg; tail -c +34000 known.jpg) > in/gap.jpg",
     );
     let output = scratch.run(&["detect", "in", "absent.jpg", "--out", "out"]);
     assert_eq!(output.status.code(), Some(1));
     let events = parse_lines(&String::from_utf8_lossy(&output.stdout));
     assert_eq!(events.iter().map(|event| &event["source"]).collect::<Vec<_>>(), ["in/a.jpg", "in/z.jpg"]);
     let log = String::from_utf8_lossy(&output.stderr);
-    for name in ["empty.jpg", "empty.mp4", "text.png", "text.mp4", "phone.heic", "cut.jpg", "cut.png", "absent.jpg"] {
+    for name in
+        ["empty.jpg", "empty.mp4", "text.png", "text.mp4", "phone.heic", "cut.jpg", "gap.jpg", "cut.png", "absent.jpg"]
+    {
         assert_eq!(
             log.lines().filter(|line| line.starts_with("error: ") && line.contains(name)).count(),
             1,

@@ -95,7 +95,7 @@ pub fn run(shelf: &Shelf, json: bool) -> Result<()> {
         ("event", "explain, and write the event"),
         ("overlay", "draw the overlay"),
         ("encode", "encode H.264"),
-        ("own", "all but inference and codecs"),
+        ("own", "sum, less inference and codecs"),
     ] {
         let cell = |Time { wall, cpu }| format!("{:>18}", format!("{wall:.2} ({cpu:.2})"));
         print(format_args!("{label:32}{}", sizes.iter().map(|(_, times)| cell(times[stage])).collect::<String>()))?;

@@ -7,7 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage, metadata::Orientation};
+use image::{
+    DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, RgbImage, metadata::Orientation,
+};
 use walkdir::WalkDir;
 
 use crate::{files::read_limited, geometry::Size};
@@ -45,7 +47,7 @@ pub(super) fn open(bytes: &[u8]) -> Result<(impl ImageDecoder, Size, Orientation
     ensure!(format != ImageFormat::Jpeg || is_whole_jpeg(bytes), "the file is cut short");
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
     reader.limits(Limits::no_limits());
-    let mut decoder = reader.into_decoder()?;
+    let mut decoder = reader.into_decoder().map_err(undecodable)?;
     let (width, height) = decoder.dimensions();
     let size = Size::new(width as usize, height as usize);
     super::check_size(size)?;
@@ -54,9 +56,14 @@ pub(super) fn open(bytes: &[u8]) -> Result<(impl ImageDecoder, Size, Orientation
 }
 
 pub(super) fn upright_rgb(decoder: impl ImageDecoder, orientation: Orientation) -> Result<RgbImage> {
-    let mut picture = DynamicImage::from_decoder(decoder)?;
+    let mut picture = DynamicImage::from_decoder(decoder).map_err(undecodable)?;
     picture.apply_orientation(orientation);
     Ok(flatten(picture))
+}
+
+/// To a decoder, damage often looks like a feature that it lacks.
+fn undecodable(error: ImageError) -> anyhow::Error {
+    anyhow!("it is damaged, or of a rare kind: {}", error.to_string().trim())
 }
 
 /// Whether a JPEG has its end marker. Decoders fill what is missing with grey, and say nothing.

@@ -8,10 +8,7 @@ use image::metadata::Orientation;
 use turbojpeg::{Colorspace, Decompressor, Subsamp, YuvImage};
 
 use super::{Colour, Format, Layout, Pixels, Turn, check_size, file, repack};
-use crate::{
-    geometry::Size,
-    pool::{Buffer, Pool},
-};
+use crate::{geometry::Size, pool::Pool};
 
 /// Far more than any camera writes. Each scan passes over the whole picture.
 const MOST_SCANS: u32 = 100;
@@ -19,12 +16,14 @@ const MOST_SCANS: u32 = 100;
 pub struct Picture {
     format: Format,
     data: Box<dyn AsRef<[u8]> + Send + Sync>,
+    /// Its JPEG decoded to the end, but bytes were wrong or missing on the way.
+    pub is_damaged: bool,
 }
 
 impl Picture {
     pub fn new(format: Format, data: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
         Pixels::new(format, data.as_ref())?;
-        Ok(Self { format, data: Box::new(data) })
+        Ok(Self { format, data: Box::new(data), is_damaged: false })
     }
 
     /// Takes the files that [`file::read`] takes, and turns them the same way.
@@ -35,18 +34,17 @@ impl Picture {
     /// From a file's bytes, or a webcam's MJPEG frame.
     pub fn decode(bytes: &[u8], pool: &Pool) -> Result<Self> {
         let (decoder, _, orientation) = file::open(bytes)?;
-        let Some((format, planes)) = jpeg_planes(bytes, pool) else {
+        let Some(stored) = jpeg_planes(bytes, pool) else {
             let rgb = file::upright_rgb(decoder, orientation)?;
             return Self::new(*Pixels::from(&rgb).format(), rgb.into_raw());
         };
-        let stored = Self::new(format, planes)?;
         Ok(if orientation == Orientation::NoTransforms { stored } else { stored.repacked(turn_of(orientation), pool) })
     }
 
     /// A copy in plain planes.
     pub fn repacked(&self, turn: Turn, pool: &Pool) -> Self {
         let (format, buffer) = repack(self.pixels(), turn, pool);
-        Self { format, data: Box::new(buffer) }
+        Self { format, data: Box::new(buffer), ..*self }
     }
 
     pub fn pixels(&self) -> Pixels<'_> {
@@ -54,8 +52,8 @@ impl Picture {
     }
 }
 
-/// `None` unless it is a sound JPEG whose planes have one of our layouts.
-fn jpeg_planes(jpeg: &[u8], pool: &Pool) -> Option<(Format, Buffer)> {
+/// `None` unless it is a JPEG whose planes have one of our layouts.
+fn jpeg_planes(jpeg: &[u8], pool: &Pool) -> Option<Picture> {
     let mut decoder = Decompressor::new().ok()?;
     decoder.set_scan_limit(MOST_SCANS).ok()?;
     let header = decoder.read_header(jpeg).ok()?;
@@ -73,11 +71,13 @@ fn jpeg_planes(jpeg: &[u8], pool: &Pool) -> Option<(Format, Buffer)> {
     let format = Format::contiguous(whole, layout, colour, whole.width);
     let mut planes = pool.take(format.bytes());
     let image = YuvImage { pixels: &mut planes[..], width: size.width, align: 1, height: size.height, subsamp };
-    match decoder.decompress_to_yuv(jpeg, image) {
-        // Many webcams pad their frames. That is only a warning, and the picture is whole.
-        Err(error) if !error.to_string().contains("extraneous bytes") => None,
-        _ => Some((Format { size, ..format }, planes)),
-    }
+    let is_damaged = match decoder.decompress_to_yuv(jpeg, image).map_err(|error| error.to_string()) {
+        Ok(()) => false,
+        // The library goes on after these. Spare bytes are only padding, which many cameras add.
+        Err(warning) if warning.contains("Corrupt JPEG data") => !warning.contains("extraneous bytes"),
+        Err(_) => return None,
+    };
+    Some(Picture { is_damaged, ..Picture::new(Format { size, ..format }, planes).ok()? })
 }
 
 fn turn_of(orientation: Orientation) -> Turn {
@@ -145,6 +145,7 @@ mod tests {
         jpeg.splice(jpeg.len() - 2..jpeg.len() - 2, [0; 40]);
         jpeg.extend([0; 100]);
         assert!(whole.0 == Layout::I422 && decoded(&jpeg).unwrap() == whole);
+        assert!(!Picture::decode(&jpeg, &Pool::default()).unwrap().is_damaged);
     }
 
     #[test]

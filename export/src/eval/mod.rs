@@ -131,7 +131,12 @@ pub fn map50(graphs: &Graphs, pictures: &[Labelled]) -> Result<f64> {
 }
 
 fn look(detector: &mut Detector, labelled: &Labelled) -> Result<(Boxes, Evidence)> {
-    let findings = detector.detect_in(Picture::read(&labelled.picture, &Pool::default())?.pixels(), Some(MIN_SCORE))?;
+    let picture = Picture::read(&labelled.picture, &Pool::default())?;
+    if picture.is_damaged {
+        // One such picture should not end a training run at its report.
+        log::warn!("{} is damaged, and is scored as it decodes", labelled.picture.display());
+    }
+    let findings = detector.detect_in(picture.pixels(), Some(MIN_SCORE))?;
     let truth = labelled.objects_in(findings.evidence.letterbox.source.rect()).collect();
     Ok((Boxes { truth, found: findings.detections }, findings.evidence))
 }

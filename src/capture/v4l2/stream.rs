@@ -76,6 +76,7 @@ fn read_format(pix: &sys::v4l2_pix_format_mplane) -> Result<Option<Format>> {
 fn copy(Filled { planes, is_flagged_bad, captured }: Filled, format: Option<Format>, pool: &Pool) -> Result<Frame> {
     ensure!(!is_flagged_bad && !planes.is_empty(), "the driver flagged an error");
     let captured = captured.map_or_else(Moment::now, Moment::at);
+    // A JPEG that looks damaged is kept: the driver flags lost packets, and some cameras end every frame early.
     let Some(format) = format else { return Ok(Frame::new(Picture::decode(planes[0], pool)?, captured)) };
     let mut bytes = pool.take(format.bytes());
     let starts: Vec<_> =

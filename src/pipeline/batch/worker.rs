@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
 use super::{inputs::Input, output::write_picture};
@@ -111,6 +111,7 @@ impl<'a> Worker<'a> {
             Job::Picture(Input { path, output, sheet, .. }) => {
                 let captured = Moment::now();
                 let picture = Picture::read(path, &self.pool)?;
+                ensure!(!picture.is_damaged, "cannot read the picture {}: it is damaged", path.display());
                 let pixels = picture.pixels();
                 let findings = self.detect(pixels, Light::default().is_dark(pixels.brightness()), false)?;
                 if let Some(output) = output {

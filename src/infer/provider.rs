@@ -61,7 +61,8 @@ pub(super) fn dispatch(model: &Model, options: &Options, cuda_graph: bool) -> Ve
             match options.state_dir.as_ref().map(|state_dir| cache::folder(state_dir, model)) {
                 Some(Ok(folder)) => {
                     tensorrt = tensorrt.with_engine_cache(true).with_engine_cache_path(folder.display());
-                    tensorrt = tensorrt.with_timing_cache(true).with_timing_cache_path(folder.display());
+                    // It lies beside the engine unless told otherwise.
+                    tensorrt = tensorrt.with_timing_cache(true);
                 }
                 Some(Err(error)) => log::warn!("cannot keep TensorRT's engine: {error:#}"),
                 None => {}

@@ -11,7 +11,7 @@ use super::{Encoder, Purpose};
 use crate::image::Format;
 
 const USUAL_FRAME: Duration = Duration::from_millis(40);
-const MOST_QUEUED: u64 = 2;
+const MOST_QUEUED: u64 = 4;
 
 pub struct VideoFile {
     encoder: Encoder,

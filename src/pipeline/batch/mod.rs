@@ -60,7 +60,7 @@ pub fn run(shelf: &Shelf, paths: &[PathBuf], out: Option<&Path>) -> Result<()> {
         let detectors = Detectors::new(&engine, first_detector, frames_at_hand);
         failures += thread::scope(|scope| {
             let (jobs, job_queue) = bounded::<(Job, Sender<Result<Done>>)>(1);
-            let (steps, step_queue) = bounded(cores() + 2);
+            let (steps, step_queue) = bounded(cores() + 4);
             for job_queue in std::iter::repeat_n(job_queue, cores()) {
                 let mut worker = Worker::new(&detectors, &shelf.config);
                 scope.spawn(move || job_queue.iter().for_each(|(job, result)| _ = result.send(worker.run(job))));

@@ -34,7 +34,7 @@ def make_clip(source: Path, frames: int, clip: Path) -> None:
 def count_frames(video: Path) -> int:
     """A folder's frames are its pictures."""
     if video.is_dir():
-        return sum(not picture.name.endswith(".evidence.jpg") for picture in video.iterdir())
+        return len(list(video.iterdir()))
     count = ["-count_packets", "-show_entries", "stream=nb_read_packets", "-of", "csv=p=0"]
     return int(subprocess.check_output(["ffprobe", "-v", "error", *count, video]))
 

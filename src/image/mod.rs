@@ -9,12 +9,9 @@ use anyhow::{Result, ensure};
 
 pub use colour::{Affine, Colour, YuvMatrix};
 pub use picture::Picture;
-pub use repack::{Turn, repack};
+pub use repack::Turn;
 
-use crate::{
-    geometry::Size,
-    prepare::{Scaler, Target},
-};
+use crate::geometry::Size;
 
 /// The largest picture or frame accepted: above a 200-megapixel phone photo.
 pub const MAX_PIXELS: usize = 250_000_000;
@@ -159,19 +156,6 @@ impl<'a> Pixels<'a> {
             (0..GRID * GRID).map(|point| f32::from(at(point))).sum::<f32>() / (GRID * GRID) as f32
         });
         colour.to(Colour::JPEG).apply(mean)[0]
-    }
-
-    pub fn to_rgb(&self) -> image::RgbImage {
-        let Format { size, colour, .. } = self.format;
-        let mut planes = vec![0; 3 * size.area()];
-        let target = Target::planar(&mut planes, size, (0, 0));
-        Scaler::new(&self.format, size.rect(), size).run(*self, colour.to(Colour::RGB), target);
-        let [red, green, blue] = [0, 1, 2].map(|plane| &planes[plane * size.area()..][..size.area()]);
-        let mut picture = image::RgbImage::new(size.width as u32, size.height as u32);
-        for (((pixel, &red), &green), &blue) in picture.as_chunks_mut().0.iter_mut().zip(red).zip(green).zip(blue) {
-            *pixel = [red, green, blue];
-        }
-        picture
     }
 
     /// The bytes of a plane, from the start of one of its rows to the end of the buffer.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use image::metadata::Orientation;
 use turbojpeg::{Colorspace, Decompressor, Subsamp, YuvImage};
 
-use super::{Colour, Format, Layout, Pixels, Turn, check_size, file, repack};
+use super::{Colour, Format, Layout, Pixels, Turn, check_size, file, repack::repack};
 use crate::{geometry::Size, pool::Pool};
 
 /// Far more than any camera writes. Each scan passes over the whole picture.

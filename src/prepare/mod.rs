@@ -85,5 +85,20 @@ impl Preparer {
     }
 }
 
+impl Pixels<'_> {
+    pub fn to_rgb(&self) -> image::RgbImage {
+        let Format { size, colour, .. } = *self.format();
+        let mut planes = vec![0; 3 * size.area()];
+        let target = Target::planar(&mut planes, size, (0, 0));
+        Scaler::new(self.format(), size.rect(), size).run(*self, colour.to(Colour::RGB), target);
+        let [red, green, blue] = [0, 1, 2].map(|plane| &planes[plane * size.area()..][..size.area()]);
+        let mut picture = image::RgbImage::new(size.width as u32, size.height as u32);
+        for (((pixel, &red), &green), &blue) in picture.as_chunks_mut().0.iter_mut().zip(red).zip(green).zip(blue) {
+            *pixel = [red, green, blue];
+        }
+        picture
+    }
+}
+
 #[cfg(test)]
 mod tests;
